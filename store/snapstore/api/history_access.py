@@ -32,9 +32,12 @@ from snapstore.session import Session, StrPath
 from snapstore.work import ProgressCallback, Work
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     from snapstore.api.remote import Remote
     from snapstore.operations.snapshots.snapshot import Annotation
     from snapstore.results.upkeep import Forgotten
+    from snapstore.transfer.remotes.catalog import Catalog
 
 
 class Merged(Struct, frozen=True):
@@ -240,16 +243,12 @@ class HistoryAccess(TreeAccess):
         with self._session.working(progress, cancel) as work:
             return operations.forget.forget(self._session, words, entries, criteria, dry_run, work)
 
-    def _remote(self, url: "str | Remote", endpoint: str | None, timeout: float | None) -> "Remote":
-        from snapstore.api.remote import TIMEOUT, Remote
+    def _connected(
+        self, url: "str | Remote", endpoint: str | None, timeout: float | None
+    ) -> "AbstractContextManager[Catalog]":
+        from snapstore.api.remote import connection_to
 
-        if not isinstance(url, Remote):
-            return Remote(self._session, url, endpoint, TIMEOUT if timeout is None else timeout, None)
-        if endpoint is not None or timeout is not None:
-            raise InputError(
-                "usage", "a Remote has its own endpoint and timeout", "give them to `Store.remote`"
-            )
-        return url
+        return connection_to(self._session, url, endpoint, timeout)
 
     def push(
         self,
@@ -276,7 +275,7 @@ class HistoryAccess(TreeAccess):
         """
         expected = expect.id if isinstance(expect, Tree) else expect
         options = operations.pushing.PushOptions(tag, expected, force, message, labels, spelled(base))
-        session, connection = self._session, self._remote(url, endpoint, timeout)._connected()
+        session, connection = self._session, self._connected(url, endpoint, timeout)
         with session.working(progress, cancel, transfer=True) as work, connection as catalog:
             return operations.pushing.push(session, catalog, spelled(ref), options, work)
 
@@ -300,7 +299,7 @@ class HistoryAccess(TreeAccess):
         tree a tag here. Moving an existing tag needs `force`.
         """
         annotation = self._annotation(message, tag, labels, force)
-        session, connection = self._session, self._remote(url, endpoint, timeout)._connected()
+        session, connection = self._session, self._connected(url, endpoint, timeout)
         with session.working(progress, cancel, transfer=True) as work, connection as catalog:
             return operations.pulling.pull(session, catalog, spelled(ref), annotation, work)
 

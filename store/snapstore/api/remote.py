@@ -148,6 +148,20 @@ class Remote:
             return operations.remote_upkeep.collect(catalog, grace, dry_run, work)
 
 
+def connection_to(
+    session: Session, url: str | Remote, endpoint: str | None, timeout: float | None
+) -> "AbstractContextManager[Catalog]":
+    """A URL gets no handle, since making one would look the credentials up a second time."""
+    if not isinstance(url, Remote):
+        address = remote_access.Address(
+            url, endpoint, TIMEOUT if timeout is None else timeout, None, Traffic()
+        )
+        return remote_access.connected(session, address)
+    if endpoint is not None or timeout is not None:
+        raise InputError("usage", "a Remote has its own endpoint and timeout", "give them to `Store.remote`")
+    return url._connected()
+
+
 class _UnpulledTree(Tree):
     _is_stored = False
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from threading import Event
 
 from snapstore.api.project import Project
-from snapstore.api.remote import Remote
+from snapstore.api.remote import TIMEOUT, Remote
 from snapstore.history.family import Result
 from snapstore.operations.exchange import pulling
 from snapstore.session import Session
@@ -13,7 +13,7 @@ from snapstore.work import Work
 
 def remote_at(session: Session, url: str, *, is_trial: bool = False) -> Remote:
     """Each machine uses its own credentials."""
-    return Remote(session, url, None, 5 if is_trial else 120, None)
+    return Remote(session, url, None, 5 if is_trial else TIMEOUT, None)
 
 
 def new_trees(result: Result, start: bytes) -> list[bytes]:
