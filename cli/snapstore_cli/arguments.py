@@ -1,7 +1,7 @@
 """The parser, and the options that several commands share."""
 
 import argparse
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from snapstore import InputError
 from snapstore_cli.declarations import Argument, choice, group, option, positional, repeated, switch, together
@@ -78,6 +78,16 @@ RETENTION = together(
 )
 DRY_RUN = switch("--dry-run", "show what would happen, and change nothing")
 ALLOW_EMPTY = switch("--allow-empty", "accept a result in which every original file is gone")
+
+
+def retention_rules(args: argparse.Namespace) -> dict[str, Any]:
+    """`RETENTION` and `--label`, as the keyword arguments of any `forget`."""
+    return {
+        "keep_last": args.keep_last,
+        "older_than": args.older_than,
+        "max_size": args.max_size,
+        "labels": dict(args.label),
+    }
 
 
 class _RunName(argparse.Action):

@@ -45,12 +45,9 @@ def _forget(context: Context, remote: Remote) -> None:
         args.refs,
         entries=args.entry,
         tags=args.tag,
-        keep_last=args.keep_last,
-        older_than=args.older_than,
-        max_size=args.max_size,
-        labels=dict(args.label),
         dry_run=args.dry_run,
         progress=console.progress(),
+        **arguments.retention_rules(args),
     )
     entries, tags = (
         text.count(len(forgotten.entries), "entry", "entries"),

@@ -113,12 +113,9 @@ def snap_forget(context: Context) -> None:
     forgotten = context.history.forget(
         args.refs,
         entries=args.entry,
-        keep_last=args.keep_last,
-        older_than=args.older_than,
-        max_size=args.max_size,
-        labels=dict(args.label),
         dry_run=args.dry_run,
         progress=console.progress(),
+        **arguments.retention_rules(args),
     )
     lines = [f"{'Would forget' if args.dry_run else 'Forgot'} {_counted([forgotten])}"]
     if args.dry_run:
@@ -136,13 +133,10 @@ def _forget_in_many(context: Context) -> None:
             "--everywhere and --prefix take only rules, and no REF, --entry or --project"
         )
     outcomes = context.store.forget(
-        keep_last=args.keep_last,
-        older_than=args.older_than,
-        max_size=args.max_size,
-        labels=dict(args.label),
         prefix=args.prefix,
         dry_run=args.dry_run,
         progress=console.progress(),
+        **arguments.retention_rules(args),
     )
     listed: dict[str, list[documents.Document]] = {"project": [], "namespace": []}
     rows = []
