@@ -16,6 +16,8 @@ import pytest
 
 from snapstore import ConflictError, DamageError, InputError, Store, pause
 from snapstore.objects import trees
+from snapstore.objects.ids import blob_id
+from snapstore.objects.packs import ObjectType
 from snapstore.transfer import pack_writer
 from snapstore.transfer.foreign_packs import frames_listed
 from snapstore.work import Work
@@ -332,6 +334,44 @@ def test_gc_deletes_nothing_while_a_tree_is_damaged_or_that_is_not_its_own(store
     remote.forget(lost)
     remote.gc()
     assert pull_everything(url) == {kept} and foreign.items() <= read(tmp_path / "remote").items()
+
+
+@pytest.mark.parametrize("damaged", [0, 1])
+@pytest.mark.parametrize("part", ["file", "delta", "folder", "chunk", "chunk list", "frame"])
+def test_gc_keeps_the_undamaged_copy_of_what_was_sent_twice(store, tmp_path, at_point, damaged, part):
+    url, rng = f"file://{tmp_path}/remote", random.Random(3)
+    old, added, new, large = (rng.randbytes(size) for size in (20_000, 200, 2000, 5 << 20))
+    projects = [store.project(write(tmp_path / name, {"edited": old})) for name in "ab"]
+    ids = {projects[0].push(projects[0].folder, url).id}
+
+    def push(project, files):
+        ids.add(project.push(write(project.folder, files), url).id)
+
+    # Neither push sees the other. The names keep the two trees apart.
+    files = {"edited": old + added, "shared/new": new, "large": large}
+    at_point("push.packs_sent", lambda: push(projects[1], {**files, "b": old}))
+    push(projects[0], {**files, "a": old})
+    # An edit and its reversal make a circle of deltas, with the file at its start.
+    for number, edit in enumerate((b"x", b"xy", b"x")):
+        push(projects[0], {"shared/new": new + edit, "large": old, str(number): old})
+
+    packs = sorted((tmp_path / "remote/packs").iterdir(), key=lambda pack: pack.stat().st_mtime_ns)
+    copies = [pack for pack in packs if added[-100:] in pack.read_bytes()]
+    assert len(copies) == 2
+    content = bytearray(copies[damaged].read_bytes())
+    frames = {frame.objects[0].type: frame for frame in frames_listed(bytes(content))}
+    at = {
+        "file": lambda: content.index(new[:100]),
+        "delta": lambda: content.index(added[-100:]),
+        "folder": lambda: content.index(blob_id(new), frames[ObjectType.TREE].offset),
+        "chunk": lambda: content.index(large[-100:]),
+        "chunk list": lambda: frames[ObjectType.CHUNK_LIST].end - 1,
+        "frame": lambda: frames[ObjectType.BLOB].offset,
+    }[part]()
+    content[at] ^= 1
+    copies[damaged].write_bytes(content)
+    assert store.remote(url).gc().complete
+    assert pull_everything(url) == ids
 
 
 def test_trees_of_every_shape_outlast_the_tree_that_they_were_made_from(store, project, host, tmp_path):

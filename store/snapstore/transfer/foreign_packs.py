@@ -24,6 +24,13 @@ class InvalidDataError(Exception):
     """Data from outside is malformed. The caller, which knows the source, turns this into a public error."""
 
 
+class DamagedFrameError(InvalidDataError):
+    def __init__(self, message: str, frame: "ForeignFrame", ids: set[bytes]) -> None:
+        """`ids` are all the objects that cannot be read from it."""
+        super().__init__(message)
+        self.frame, self.ids = frame, ids
+
+
 class ForeignFrame(NamedTuple):
     offset: int
     stored_size: int
@@ -51,19 +58,27 @@ class ForeignFrame(NamedTuple):
         try:
             return decompress_frame(stored, self.size, base)
         except ValueError as error:
-            raise InvalidDataError(f"a frame {error}") from None
+            raise DamagedFrameError(f"a frame {error}", self, {item.id for item in self.objects}) from None
 
     def checked(
         self, content: bytes, wanted: Container[bytes] | None = None
     ) -> Iterator[tuple[PackedObject, bytes]]:
+        for item, own in self._split(content, wanted):
+            if _is_damaged(item, own):
+                ids = {each[0].id for each in self._split(content, None) if _is_damaged(*each)}
+                raise DamagedFrameError(f"the object {item.id.hex()} does not match its id", self, ids)
+            yield item, own
+
+    def _split(self, content: bytes, wanted: Container[bytes] | None) -> Iterator[tuple[PackedObject, bytes]]:
         start = 0
         for item in self.objects:
             if wanted is None or item.id in wanted:
-                own = content[start : start + item.size]
-                if item.type in _IDENTIFY and _IDENTIFY[item.type](own) != item.id:
-                    raise InvalidDataError(f"the object {item.id.hex()} does not match its id")
-                yield item, own
+                yield item, content[start : start + item.size]
             start += item.size
+
+
+def _is_damaged(item: PackedObject, content: bytes) -> bool:
+    return item.type in _IDENTIFY and _IDENTIFY[item.type](content) != item.id
 
 
 def ending_size(tail: bytes) -> int:

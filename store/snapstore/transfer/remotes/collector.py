@@ -8,6 +8,7 @@ from snapstore.transfer.foreign_packs import InvalidDataError
 from snapstore.transfer.remotes import format_1, upload
 from snapstore.transfer.remotes.catalog import Catalog
 from snapstore.transfer.remotes.connection import CATALOG, PACKS
+from snapstore.transfer.remotes.duplicates import choose_undamaged_copies
 from snapstore.transfer.remotes.live_objects import LiveObjects
 from snapstore.transfer.remotes.new_epoch import NewEpoch
 from snapstore.transfer.remotes.records import Pack
@@ -62,6 +63,7 @@ class _Round:
         now = self._connection.now_ns() if large else 0
         self._spared = {name for name in large if now - listed[name].time_ns < grace_ns}
         live = LiveObjects(self._connection, start, work)
+        choose_undamaged_copies(live.reader, work)
         for tree in start.trees():
             live.add(tree)
         self._repacking = Repacking(live)

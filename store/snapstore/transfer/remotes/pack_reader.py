@@ -10,6 +10,7 @@ from snapstore import pause
 from snapstore.objects.packs import TRAILER, ObjectType, PackedObject
 from snapstore.transfer.foreign_packs import (
     Arrived,
+    DamagedFrameError,
     ForeignFrame,
     InvalidDataError,
     ending_size,
@@ -55,7 +56,7 @@ class PackReader:
         self._connection, self._known = connection, known
         self._unread, self._tables_at_once = packs, 1
         self._problem: InvalidDataError | None = None
-        """Why a table could not be read. It matters only if an object is then missing."""
+        """Why a table or a frame could not be read. It matters only if an object is then missing."""
         self.tables: dict[Pack, list[ForeignFrame]] = {}
         self._copies: dict[bytes, tuple[Place, ...]] = {}
         self.chosen: dict[bytes, Place] = {}
@@ -95,16 +96,33 @@ class PackReader:
             Place(pack, each) for each in self.tables[pack] if each.objects[0].type is not ObjectType.BLOB
         ]
 
+    def duplicated(self) -> list[bytes]:
+        return [id for id, copies in self._copies.items() if len(copies) > 1]
+
+    def drop_copies(self, damage: DamagedFrameError) -> None:
+        """Those objects, and the deltas that were chosen on top of them, must then be located again."""
+        self._problem = self._problem or damage
+        for id in damage.ids:
+            self._copies[id] = tuple(each for each in self._copies[id] if each.frame is not damage.frame)
+        for id, (_, frame) in list(self.chosen.items()):
+            is_dropped = frame is damage.frame and id in damage.ids
+            if is_dropped or (frame.base is not None and frame.base not in self.chosen):
+                del self.chosen[id]
+        self._contents.clear()
+        self._cached_bytes = 0
+
     def locate(self, ids: Iterable[bytes]) -> None:
         """Reads tables, newest first and ever more at a time, only until all of `ids` can be read."""
-        while ids := [id for id in ids if id not in self.chosen and not self._choose(id)]:
+        while ids := [id for id in ids if not self.choose(id)]:
             if not self._unread:
                 raise self._problem or InvalidDataError(f"the object {min(ids).hex()} is missing")
             self.read_tables(self._tables_at_once)
             self._tables_at_once *= 2
 
-    def _choose(self, id: bytes) -> bool:
+    def choose(self, id: bytes) -> bool:
         """Takes the shortest chain. A change and its reversal make a circle, so the first copy may not do."""
+        if id in self.chosen:
+            return True
         reached: dict[bytes, tuple[bytes, Place] | None] = {id: None}
         pending = [id]
         for current in pending:
@@ -127,6 +145,11 @@ class PackReader:
     def read_one(self, id: bytes) -> tuple[PackedObject, bytes]:
         [[found]] = self.read([id])
         return found
+
+    def read_each_copy(self, id: bytes) -> Iterator[bytes]:
+        for (_, frame), stored in self.stored(self._copies[id]):
+            base = None if frame.base is None else self.read_one(frame.base)[1]
+            yield from (content for _, content in frame.checked(frame.content(stored, base), {id}))
 
     def read(self, ids: Collection[bytes]) -> Iterator[Arrived]:
         """Yields each object once, in no particular order."""
