@@ -168,7 +168,9 @@ def test_the_remotes_trial_runs(host, scratch):
     needs.program("weed")
     generator.generate(host / "tree", 60, lambda _: None)
     lines = module("remotes", host / "tree", "--pushes", 4, "--scratch", scratch).splitlines()
-    assert len(lines) == 8 and all(json.loads(line)["requests"] > 0 for line in lines)
+    requests = {row["job"]: row["requests"] for row in map(json.loads, lines)}
+    assert {"first push", "reading 20 files", "first pull, after gc"} <= requests.keys()
+    assert all(requests.values())
 
 
 @pytest.mark.exhaustive
