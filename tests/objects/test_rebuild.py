@@ -52,6 +52,9 @@ FATES = {
     "huge page count": change_database(
         lambda data: flipped(flipped(data, LAST_PAGE + 5), PAGE + LAST_PAGE + 5)
     ),
+    "overflowing page count": change_database(
+        lambda data: flipped(flipped(data, LAST_PAGE + 7), PAGE + LAST_PAGE + 7)
+    ),
     "no marker": lambda store: (store / "snapstore.json").unlink(),
     "bad marker": lambda store: flip(store / "snapstore.json", 0),
     "bad size note": lambda store: flip(store / "db/size", 2),

@@ -101,7 +101,8 @@ def _open_with_largest_map(layout: Layout, folder: str) -> lmdb.Environment:
             )
             environment.reader_check()
             return environment
-        except lmdb.MemoryError as error:
+        # The second comes of a page count so large that the size in bytes overflows.
+        except (lmdb.MemoryError, lmdb.MapResizedError) as error:
             if map_size <= _SMALLEST_MAP:
                 # LMDB maps as many pages as the file claims, and without a limit any real file fits.
                 if address_limit == resource.RLIM_INFINITY and sys.maxsize > _LARGEST_MAP:
