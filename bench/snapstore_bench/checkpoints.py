@@ -70,8 +70,11 @@ def _require_recorded(project: Project, path: str, author: str) -> None:
         raise wrong_result("the hook", f"did not record the {author}'s edit")
 
 
-def _log_seconds(snap: Snap) -> float:
-    return median(snap.run([[*SNAP, "log", "--stat", "-n", "20"]]).seconds for _ in range(_REPEATS))
+def _log_seconds(*snaps: Snap) -> list[float]:
+    """The median for each. They take turns, since the machine's speed drifts."""
+    log: Command = [*SNAP, "log", "--stat", "-n", "20"]
+    rounds = [[snap.run([log]).seconds for snap in snaps] for _ in range(_REPEATS)]
+    return [median(samples) for samples in zip(*rounds, strict=True)]
 
 
 def _add_checkpoints(corpus: Corpus, project: Project, snap: Snap, count: int) -> int:
@@ -99,14 +102,18 @@ def trial(top: Path, source: Path, checkpoints: int = 5000, budget: str = "8M") 
         project, snap = store.project(corpus.folder), Snap(meter, corpus.folder, store.path)
         project.checkpoint("turn_start", agent="bench", conversation="bench")
         with snap.watching():
-            first_size = disk_bytes(store.path)
             figures = _beside_git(corpus, project, snap, Git(meter, corpus.folder, top / "git"))
             if not checkpoints:
                 return _rounded(figures)
+            # The first gc compresses the packs harder, which would hide what the history adds.
+            store.gc()
+            first_size = disk_bytes(store.path)
             _add_checkpoints(corpus, project, snap, _SHORT_HISTORY - len(project.log()))
-            figures["short_log_seconds"] = _log_seconds(snap)
+            # In another process, since closing LMDB's lock file here would drop this one's locks.
+            snap.run([["cp", "-a", store.path, top / "short-store"]])
             _add_checkpoints(corpus, project, snap, checkpoints - _SHORT_HISTORY)
-            figures["long_log_seconds"] = _log_seconds(snap)
+            short = Snap(meter, corpus.folder, top / "short-store")
+            figures["short_log_seconds"], figures["long_log_seconds"] = _log_seconds(short, snap)
             figures["added_without_a_limit_mib"] = (disk_bytes(store.path) - first_size) / 2**20
 
             (top / "config/snapstore/settings.toml").write_text(f'[checkpoints]\nmax_size = "{budget}"\n')
