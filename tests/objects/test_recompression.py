@@ -8,6 +8,8 @@ import pytest
 from snapstore import DamageError, Store
 from snapstore.objects import index, keys
 from snapstore.objects.ids import blob_id
+from snapstore.operations.upkeep import space
+from snapstore.work import Work
 from support.files import read, write
 
 
@@ -39,6 +41,21 @@ def test_gc_shrinks_a_pack_that_has_no_garbage_and_then_leaves_it(store, project
     assert store.gc().rewritten_packs == 0 and packs(store) == dense
     project.checkout("@", tmp_path / "copy")
     assert read(tmp_path / "copy") == files and store.verify().ok
+
+
+def test_the_collection_after_a_trim_keeps_dense_content_dense(store, project, host):
+    text = prose(0) + prose(1)
+    write(host, {f"f{number:03}": text[number * 7000 :][:7000] for number in range(100)})
+    project.snapshot()
+    store.gc()
+    dense = size(store)
+    # Each frame loses a file, and so is compressed again, together with a new pack.
+    write(host, {"f000": "new", "f099": "newer"})
+    project.snapshot()
+    project.forget(keep_last=1)
+    with Work() as work:
+        assert space.collect_content_when_idle(store._session, work)
+    assert size(store) < dense and store.verify().ok
 
 
 def test_a_rebuilt_database_knows_which_packs_are_dense(store, files, tmp_path):

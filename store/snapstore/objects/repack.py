@@ -78,7 +78,8 @@ def groups_to_rewrite(packs: list[PackUse], *, recompress: bool) -> list[list[Pa
 def rewrite(objects: ObjectStore, old_packs: list[PackUse], work: Work, *, recompress: bool) -> None:
     """Moves what is live to a new pack and deletes the old ones. The caller holds the lock exclusively."""
     blobs = objects.new_reader(BLOBS)
-    is_dense = recompress or all(pack.is_dense for pack in old_packs)
+    # Otherwise one new pack in the group would undo the work of `gc`, and a trim would grow the store.
+    is_dense = recompress or any(pack.is_dense for pack in old_packs)
     with closing(Packer(objects.layout, work, pack_target=2 * PACK_TARGET, is_dense=is_dense)) as packer:
         for pack in old_packs:
             # Pack order keeps neighbouring files together.
