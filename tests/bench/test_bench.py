@@ -170,7 +170,7 @@ def test_the_remotes_trial_runs(host, scratch):
     lines = module("remotes", host / "tree", "--pushes", 4, "--scratch", scratch).splitlines()
     requests = {row["job"]: row["requests"] for row in map(json.loads, lines)}
     assert {"first push", "reading 20 files", "first pull, after gc"} <= requests.keys()
-    assert all(requests.values())
+    assert len(lines) == len(requests) == 12 and min(requests.values()) > 0
 
 
 @pytest.mark.exhaustive
