@@ -13,9 +13,9 @@ from snapstore.work import Work
 
 
 def choose_undamaged_copies(reader: PackReader, work: Work) -> None:
-    """Follows the reading of all tables. An object that has no such copy counts as missing afterwards."""
-    duplicated = reader.duplicated()
-    unchecked = dict.fromkeys(duplicated)
+    """`reader` must have read all tables. An object with no undamaged copy counts as missing afterwards."""
+    duplicated = dict.fromkeys(reader.duplicated())
+    unchecked = duplicated.copy()
     while unchecked := dict.fromkeys(filter(reader.choose, unchecked)):
         try:
             for item, _ in chain.from_iterable(reader.read(list(unchecked))):
@@ -24,9 +24,8 @@ def choose_undamaged_copies(reader: PackReader, work: Work) -> None:
         except DamagedFrameError as error:
             reader.drop_copies(error)
     # In this order a base is checked before the deltas that its damage would spoil.
-    lists = [id for id, place in reader.chosen.items() if place.kind is ObjectType.CHUNK_LIST]
-    for id in filter(set(duplicated).__contains__, lists):
-        if not _are_copies_equal(reader, id):
+    for id, place in list(reader.chosen.items()):
+        if id in duplicated and place.kind is ObjectType.CHUNK_LIST and not _are_copies_equal(reader, id):
             while reader.choose(id) and not _makes_its_file(reader, id, work):
                 message = f"the parts of {id.hex()} do not match its id"
                 reader.drop_copies(DamagedFrameError(message, reader.chosen[id].frame, {id}))
