@@ -232,6 +232,11 @@ def test_stop_keeps_a_result_that_came_from_elsewhere(tmp_path):
         assert "edited  f" in snap("stop", "--yes").out and latest() == ("staged", False)
 
 
+def test_exec_describes_no_workspace_for_a_run_that_has_none():
+    snap("in", "--no-workspace", "--name", "job")
+    assert snap("exec", "--", "true", code=125).err.startswith("error: run job has no workspace\n")
+
+
 def test_a_restore_is_refused_if_the_folder_changes_while_it_asks(host):
     snap("snapshot")
     write(host, {"f": "edited"})

@@ -213,7 +213,7 @@ def _dry_run(context: Context) -> int:
 def _tell_sandbox(
     context: Context, run: Run, policy: PolicyReport, words: Sequence[str], more: SandboxOptions | None
 ) -> None:
-    if policy.refusal or not (info := run.info()).has_sandbox:
+    if policy.refusal or not ((info := run.info()).workspace or info.sandbox_id):
         return
     if info.workspace:
         place = str(info.workspace)
