@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from threading import Event, Thread
 
 import pytest
@@ -15,7 +16,7 @@ from snapstore.history.tree_notes import TreeNotes
 from snapstore.sandbox.policy import loading
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.tasks.cluster import node_attempt, node_cache, portable_policy
-from snapstore.tasks.cluster.messages import Order
+from snapstore.tasks.cluster.messages import OpenRuns, Order
 from snapstore_bench import containers
 from support import needs
 from support.files import Executable, write
@@ -23,6 +24,8 @@ from support.processes import snap
 
 pytestmark = pytest.mark.slow
 
+NONE_CLOSED = OpenRuns(frozenset(), 0)
+TOO_MUCH_IGNORED = "echo '*.big' > .gitignore; truncate -s 101M a.big"
 
 _STAND_IN = """if True:
     import os, types
@@ -183,9 +186,10 @@ def on_node(portable, project, host, tmp_path):
     write(host, {"seed": "1\n"})
     remote = f"file://{tmp_path}/remote"
 
-    def carry_out(script, cache="first", *, before=lambda: None, **options):
+    def carry_out(script, cache="first", *, before=lambda: None, number=1, open_runs=NONE_CLOSED, **options):
         tree = bytes.fromhex(project.push(options.pop("start", host), remote).id)
-        given = (os.urandom(8).hex(), cache, b"host", "task-a", remote, {}, tree, TreeNotes().to_blob(), {})
+        names = (os.urandom(8).hex(), cache, b"host", "task-a", number, open_runs)
+        given = (*names, remote, {}, tree, TreeNotes().to_blob(), {})
         launch = Launch([], prompt=script) if "agent" in options else Launch(["sh", "-c", script])
         order = Order(*given, portable(network="block", **options), launch, False)
         before()
@@ -260,15 +264,31 @@ def test_a_node_evicts_the_store_that_was_used_longest_ago(on_node, monkeypatch)
     assert stores() == ["fourth", "second"]
 
 
-def test_a_node_keeps_only_the_newest_workspaces_with_work_left_in_them(on_node, monkeypatch):
-    monkeypatch.setattr(node_cache, "MOST_KEPT", 1)
-    kept = [on_node("echo '*.big' > .gitignore; truncate -s 101M a.big").kept_workspace for _ in range(2)]
-    on_node("true")
-    assert [os.path.exists(f"{each}/a.big") for each in kept] == [False, True]
+def test_a_node_keeps_unstored_work_until_the_driver_has_closed_its_run(on_node):
+    kept = [on_node(TOO_MUCH_IGNORED, number=number).kept_workspace for number in (1, 2, 3)]
+    on_node("true", number=4, open_runs=OpenRuns(frozenset({1}), 2))
+    assert [os.path.exists(f"{each}/a.big") for each in kept] == [True, False, True]
+
+
+def test_a_store_with_unstored_work_is_not_evicted(on_node, monkeypatch):
+    kept = on_node(TOO_MUCH_IGNORED).kept_workspace
+    monkeypatch.setenv("SNAPSTORE_NODE_SIZE", "0")
+    on_node("true", "second")
+    assert os.path.exists(f"{kept}/a.big")
+    on_node("true", number=2, open_runs=OpenRuns(frozenset(), 1))
+    on_node("true", "third")
+    assert stores() == ["third"]
+
+
+def test_a_damaged_store_with_unstored_work_is_set_aside(on_node):
+    kept = on_node(TOO_MUCH_IGNORED).kept_workspace
+    for pack in Path(node_cache.root()).glob("stores/first/store/packs/*"):
+        pack.write_bytes(b"")
+    assert on_node("cat seed", number=2).ended.exit_code == 0
+    assert stores() == ["first", "first+"] and os.path.exists(f"{kept}/a.big")
 
 
 def test_a_node_keeps_work_that_it_cannot_scan(on_node):
-    with pytest.raises(InputError, match="its work stays in") as raised:
-        on_node("echo mine > work; truncate -s 200M .gitignore")
-    on_node("true")
-    assert os.path.exists(raised.value.message.split("stays in ")[1].split()[0] + "/work")
+    outcome = on_node("echo mine > work; truncate -s 200M .gitignore")
+    on_node("true", number=2)
+    assert ".gitignore" in outcome.failure[1] and os.path.exists(f"{outcome.kept_workspace}/work")

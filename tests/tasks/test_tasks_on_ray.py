@@ -1,7 +1,6 @@
 """On a real cluster, which these tests share."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -156,7 +155,7 @@ def test_outcomes_are_those_of_one_machine(driver, project, host, tmp_path):
                 found[id] += [changed(project, run), run.info().provider, run.info().command]
         return found
 
-    remote = outcomes(project, done := driver.run(file, code=4))
+    remote = outcomes(project, driver.run(file, code=4))
     with Store.open(tmp_path / "other-store") as other:
         local = snap("--store", other.path, "tasks", "run", file, "--json", cwd=host, code=4)
         assert remote == outcomes(other.project(host), local)
@@ -172,8 +171,7 @@ def test_outcomes_are_those_of_one_machine(driver, project, host, tmp_path):
     }
     assert remote["private"][3] == "600\n" and remote["loud"][3].endswith("999999\n1000000\n")
     assert "+1" in snap("diff", "--run", "task-fails", cwd=host).out
-    assert "big.note" in os.listdir(by_id(done)["huge"]["detail"].split("stay in ")[1].split()[0])
-    assert not any(run.has_sandbox for run in project.runs())
+    assert [run.name for run in project.runs() if run.has_sandbox] == ["task-huge"]
     assert "my.note" in [
         change.path for change in project.run("task-fine").copy_out(include=["my.note"]).changes
     ]
@@ -343,7 +341,30 @@ def test_a_run_is_resumed_on_a_cluster_or_off_it(driver, project, host, tmp_path
     assert by_id(driver.run(code=4))["here"]["reason"] == "incomplete"
     driver.run(huge("there"), at="kill:task.executed:1", code=-signal.SIGKILL)
     assert by_id(snap("tasks", "run", "--json", cwd=host, code=4))["there"]["reason"] == "incomplete"
-    assert [run.name for run in project.runs() if run.has_sandbox] == ["task-here"]
+    assert [run.name for run in project.runs() if run.has_sandbox] == ["task-there", "task-here"]
+
+
+@pytest.mark.parametrize("huge", ["big.note", ".gitignore"])
+def test_work_left_on_a_node_lasts_as_long_as_its_run(cluster, driver, project, host, tmp_path, gates, huge):
+    def use_every_node(gate):
+        ids = [gate + each.name for each in cluster.hosts[1:]]
+        tasks = [task(id, waiting_at(gates / gate), id) for id in ids]
+        running = driver.start(plan(tmp_path, *tasks), "--ro", gates)
+        assert {host_of(cluster, project, id) for id in ids} == set(cluster.hosts[1:])
+        (gates / gate).touch()
+        ended(running)
+
+    write(host, {".gitignore": "*.note\n"})
+    left = by_id(driver.run(plan(tmp_path, task("a", f"truncate -s 200M {huge}", "a")), code=4))["a"]
+    work = Path(left["detail"].split("stays in ")[1].split()[0], huge)
+    assert f"on {left['node']} until run task-a is discarded" in left["detail"]
+    snap("tasks", "clear", "--yes", cwd=host)
+    snap("forget", "--keep-last", "0", cwd=host)
+    use_every_node("first")
+    assert work.stat().st_size == 200 << 20 and "task-a" in snap("ps", cwd=host).out
+    snap("discard", "task-a", "--yes", cwd=host)
+    use_every_node("second")
+    assert not work.exists()
 
 
 def test_python_runs_tasks_and_a_lost_or_damaged_cache_loses_nothing(cluster, driver, tmp_path):

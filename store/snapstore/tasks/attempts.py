@@ -199,10 +199,6 @@ class Attempt:
                 workflow.finish(session, ref, Finishing(keep=True, allow_empty=task.allow_empty), Monitor())
         elif session.load_run(ref).sandbox is not None:
             finished = workflow.finish(session, ref, Finishing(allow_empty=task.allow_empty), Monitor())
-            if not finished.released and task.node is not None:
-                # What could not be copied out is on the node, so the run here has nothing to hold on to.
-                with suppress(InputError):
-                    Run(session, ref).release(force=True)
             if not finished.released and not task.reason:
                 detail = f"some of its files could not be copied out; see `snap out --run {task.run}`"
                 task = replace(task, reason="incomplete", detail=detail)

@@ -233,7 +233,7 @@ class TaskBoard:
     def retry(self, task_id: str, *, project_id: str | None = None) -> TaskInfo:
         """Makes a failed task pending again, which unblocks its dependents.
 
-        Its earlier run is discarded, unless that has commits which have not been delivered.
+        Its earlier run is discarded, unless that has undelivered commits or work that is left in its sandbox.
         """
         session, found = self._session, self.status().find(task_id, project_id=project_id)
         with session.working(), session.objects.database.writing() as transaction:

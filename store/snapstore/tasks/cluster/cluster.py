@@ -10,6 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from snapstore.errors import MachineError, unpacked
+from snapstore.history import projects, runs
 from snapstore.history.projects import ProjectRef
 from snapstore.notices import Notice, notice
 from snapstore.objects.paths import printable_sentence
@@ -19,7 +20,7 @@ from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.session import Session
 from snapstore.tasks import attempts
 from snapstore.tasks.cluster import portable_policy, ray_link
-from snapstore.tasks.cluster.messages import Check, Checked, Refusal, Verdict
+from snapstore.tasks.cluster.messages import Check, Checked, OpenRuns, Refusal, Verdict
 from snapstore.tasks.cluster.portable_policy import PortablePolicy
 from snapstore.tasks.cluster.ray_link import POLL_SECONDS, LostError, Node, RayLink
 from snapstore.tasks.cluster.remote_entries import RemoteEntries
@@ -50,6 +51,7 @@ class Cluster:
         self._told: set[Notice] = set()
         self._lock = threading.RLock()
         self._portable = cache(self._new_policy)
+        self.open_runs = cache(_open_runs)
         self._wanted: dict[str, PortablePolicy] = {}
         """The policies that nodes are checked for, by `_key`."""
         self._nodes: dict[str, Node] = {}
@@ -206,6 +208,12 @@ class Cluster:
                     notice("node_left_out", printable_sentence(f"the node {node} gets no {tasks}: {text}"))
                 )
             self._checking.discard(node.id)
+
+
+def _open_runs(session: Session, project: ProjectRef) -> OpenRuns:
+    with session.objects.database.reading() as transaction:
+        numbers = frozenset(run.number for run in runs.all_runs(transaction, project) if not run.closed)
+        return OpenRuns(numbers, projects.load_project(transaction, project).run_count)
 
 
 def _key(portable: PortablePolicy) -> str:

@@ -24,7 +24,7 @@ from snapstore.sandbox.policy.schema import SandboxOptions
 from snapstore.sandbox.process.supervision import Launch
 from snapstore.tasks import attempts
 from snapstore.tasks.attempts import Attempt
-from snapstore.tasks.cluster import node_cache, remote_entries, transport
+from snapstore.tasks.cluster import remote_entries, transport
 from snapstore.tasks.cluster.cluster import Cluster
 from snapstore.tasks.cluster.messages import Order, Outcome, Refusal, Stop
 from snapstore.tasks.cluster.portable_policy import PortablePolicy
@@ -84,8 +84,11 @@ class ClusterAttempt(Attempt):
         failure = None
         if outcome.kept_workspace:
             place = f"{printable(outcome.kept_workspace)} on {self.task.node}"
-            kept = f"they stay in {place} for up to {node_cache.KEPT_DAYS} days"
-            failure = "incomplete", f"some of its files could not be copied out; {kept}"
+            kept = f"stays in {place} until run {ref.name} is discarded"
+            if outcome.failure:
+                kind, message = outcome.failure
+                raise InputError(kind, f"{message}; its work {kept}")
+            failure = "incomplete", f"some of its work could not be copied out, and {kept}"
         elif outcome.is_empty:
             failure = "empty_result", "it deleted every path that it started with; `allow_empty` accepts that"
         self._note_end(outcome.ended, timeout if outcome.is_timed_out else None, failure)
@@ -125,6 +128,8 @@ class ClusterAttempt(Attempt):
             cache=remote_entries.cache_name(session),
             folder_name=os.path.basename(self.project.folder),
             run=ref.name,
+            run_number=ref.number,
+            open_runs=self.cluster.open_runs(session, self.project),
             remote=self.cluster.entries.url,
             labels=labels,
             tree=start.tree,
@@ -237,7 +242,8 @@ class ClusterAttempt(Attempt):
                     command=outcome.command,
                     provider=outcome.provider,
                 )
-                transitions.record_result(transaction, session.objects.read_tree, run, result)
+                if not outcome.failure:
+                    transitions.record_result(transaction, session.objects.read_tree, run, result)
         return outcome._replace(ended=replace(outcome.ended, stopped=is_stopped))
 
 

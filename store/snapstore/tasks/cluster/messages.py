@@ -30,6 +30,17 @@ class Checked(NamedTuple):
     addresses: list[str]
 
 
+class OpenRuns(NamedTuple):
+    """The numbers of a project's runs on the driver that were neither discarded nor merged at some moment."""
+
+    numbers: frozenset[int]
+    newest: int
+    """Of all its runs at that moment. Later ones count as open."""
+
+    def has(self, number: int) -> bool:
+        return number > self.newest or number in self.numbers
+
+
 class Order(NamedTuple):
     """One try at a task."""
 
@@ -38,6 +49,8 @@ class Order(NamedTuple):
     """Names the node's store for this project of this driver."""
     folder_name: bytes
     run: str
+    run_number: int
+    open_runs: OpenRuns
     remote: str
     labels: dict[str, str]
     tree: bytes
@@ -60,6 +73,8 @@ class Outcome(NamedTuple):
     """It has deleted every path, and the task does not allow that."""
     kept_workspace: str | None
     """Where the work is that could not be copied out."""
+    failure: tuple[str, str] | None = None
+    """The kind and message of an error that stopped the copy-out. `result` is then only the start."""
 
 
 class Stop(NamedTuple):

@@ -14,7 +14,6 @@ from snapstore.history.family import Result
 from snapstore.history.runs import RunRef
 from snapstore.history.tree_notes import TreeNotes
 from snapstore.notices import notice
-from snapstore.objects.paths import printable
 from snapstore.objects.transaction import decode_record
 from snapstore.operations.runs import copy_out, execute, new_sandbox, policies, release, sensitive_paths
 from snapstore.operations.runs.copy_out import CopyOutOptions
@@ -61,7 +60,7 @@ def carry_out(order: Order, log: IO[bytes], stop: Event, is_lost: Event) -> Outc
 
 
 def _in_cache(order: Order, log: IO[bytes], stop: Event, is_lost: Event) -> Outcome:
-    with node_cache.opened(order.cache, order.folder_name, order.id) as session:
+    with node_cache.opened(order) as session:
         try:
             plan = plan_for(session, order.policy, order.remote)
             ref, outcome = _copy_in(session, order, plan, stop), None
@@ -71,7 +70,7 @@ def _in_cache(order: Order, log: IO[bytes], stop: Event, is_lost: Event) -> Outc
         try:
             outcome = _execute(session, ref, order, plan, log, stop, is_lost)
         finally:
-            if not node_cache.is_kept(session, order.id):
+            if not node_cache.is_kept(session, order):
                 # What stays is discarded by a later attempt.
                 with suppress(SnapstoreError):
                     release.release_locked(session, ref, discard=True, is_scanned=outcome is not None)
@@ -132,18 +131,17 @@ def _execute(
     place = os.fsdecode(folder or session.objects.layout.root)
     try:
         copied, is_empty = _copy_out(session, ref, order.allow_empty)
+        left, failure = place if copied.needs_sandbox else None, None
     except InputError as error:
-        node_cache.keep(session, order.id)
-        kept = f"its work stays in {printable(place)} for up to {node_cache.KEPT_DAYS} days"
-        raise InputError(error.kind, f"{error.message}; {kept}") from error
+        is_empty, left, failure = False, place, (error.kind, error.message)
     run, remote = session.load_history(ref), transport.remote_at(session, order.remote)
     for tree in transport.new_trees(run.latest, order.tree):
         base = order.tree if tree == run.latest.tree else None
         transport.send(session, remote, tree, order.labels, base=base, cancel=is_lost)
-    if copied.needs_sandbox:
-        node_cache.keep(session, order.id)
-    provider, command, left = run.record.provider, run.record.command, place if copied.needs_sandbox else None
-    return Outcome(ended, is_timed_out, provider, command, run.latest, notices, is_empty, left)
+    if left:
+        node_cache.keep(session, order)
+    provider, command = run.record.provider, run.record.command
+    return Outcome(ended, is_timed_out, provider, command, run.latest, notices, is_empty, left, failure)
 
 
 def _copy_out(session: Session, ref: RunRef, allow_empty: bool) -> tuple[CopyOut, bool]:

@@ -1,8 +1,11 @@
 """A node's stores, one for each project of each driver. They are caches, and are kept within a size.
 
+A workspace with work that could not be copied out is the only copy of that work. It is kept, and its store
+with it, for as long as the task's run is open on the driver.
+
 stores/NAME/store        the store, with its warm workspaces
 stores/NAME/project/…    an empty folder that has the project's name
-stores/NAME/orders/ID    locked while that order is carried out; not empty if its workspace is kept
+stores/NAME/orders/ID    locked while that order is carried out; if its workspace is kept, `Order.run_number`
 stores/NAME/state        what `_State` holds; its time is that of the last use
 stores/NAME.lock         shared by all who use that store
 scratch/                 requests to stop, and temporary folders
@@ -13,6 +16,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import msgspec
 
@@ -28,11 +32,10 @@ from snapstore.operations.runs import release
 from snapstore.operations.upkeep import forget, space
 from snapstore.sandbox.policy import loading
 from snapstore.session import Session
+from snapstore.tasks.cluster.messages import OpenRuns, Order
 from snapstore.work import Work
 
 ORDER_LABEL = "order"
-KEPT_DAYS, MOST_KEPT = 7, 8
-"""Of a store's workspaces with work that could not be copied out."""
 
 _DEFAULT_SIZE = "20G"
 _DAY_SECONDS = 24 * 3600
@@ -82,23 +85,22 @@ def request_stop(order: str) -> None:
 
 
 @contextmanager
-def opened(name: str, folder_name: bytes, order: str) -> Iterator[Session]:
-    """The session is for the project. A store that turns out to be damaged is thrown away."""
-    top = os.path.join(_private_folder("stores"), name)
+def opened(order: Order) -> Iterator[Session]:
+    """The session is for the project. A store that turns out to be damaged is replaced."""
+    top = os.path.join(_private_folder("stores"), order.cache)
     while os.path.exists(damage_mark := os.path.join(top, "damaged")) and not _delete_if_unused(top):
         top += "+"
     with _using(top):
-        os.makedirs(
-            project := os.path.join(top, "project", os.fsdecode(folder_name or b"project")), exist_ok=True
-        )
+        project = os.path.join(top, "project", os.fsdecode(order.folder_name or b"project"))
+        os.makedirs(project, exist_ok=True)
         os.makedirs(os.path.join(top, "orders"), exist_ok=True)
         try:
             with (
-                _working_on(os.path.join(top, "orders", order)),
+                _working_on(os.path.join(top, "orders", order.id)),
                 Store.open(os.path.join(top, "store")) as store,
             ):
                 session = store.project(project)._session
-                _discard_orphans(session)
+                _discard_orphans(session, order.open_runs)
                 yield session
                 # The driver is waiting for a result that is ready.
                 with suppress(SnapstoreError, OSError):
@@ -123,12 +125,12 @@ def _working_on(order_path: str) -> Iterator[None]:
                 disk.remove(order_path)
 
 
-def keep(session: Session, order: str) -> None:
-    disk.replace_file(_order_path(session, order), b"kept\n")
+def keep(session: Session, order: Order) -> None:
+    disk.replace_file(_order_path(session, order.id), b"%d\n" % order.run_number)
 
 
-def is_kept(session: Session, order: str) -> bool:
-    return os.path.getsize(_order_path(session, order)) > 0
+def is_kept(session: Session, order: Order) -> bool:
+    return os.path.getsize(_order_path(session, order.id)) > 0
 
 
 def _order_path(session: Session, order: str) -> str:
@@ -149,6 +151,8 @@ def _delete_if_unused(top: str) -> bool:
     with disk.opened(top + ".lock", os.O_RDWR | os.O_CREAT) as lock:
         if not (try_lock(lock, fcntl.LOCK_EX) and os.fstat(lock).st_nlink):
             return False
+        if any(mark.stat().st_size for mark in Path(top).glob("orders/*")):
+            return False
         # Only the store knows its containers.
         with suppress(SnapstoreError), Store.open(os.path.join(top, "store"), create=False) as store:
             for project in store.projects():
@@ -160,21 +164,16 @@ def _delete_if_unused(top: str) -> bool:
     return True
 
 
-def _discard_orphans(session: Session) -> None:
-    """The runs of processes that were killed, and kept workspaces whose time is up."""
-    project, kept = session.require_project(), 0
+def _discard_orphans(session: Session, open_runs: OpenRuns) -> None:
+    """The runs of processes that were killed, and the workspaces kept for runs that the driver has closed."""
+    project = session.require_project()
     with session.objects.database.reading() as transaction:
         holders = [run for run in runs.all_runs(transaction, project) if run.sandbox]
     for run in holders:
         if is_locked(path := _order_path(session, run.labels[ORDER_LABEL])):
             continue
         with suppress(FileNotFoundError):
-            if (
-                (mark := os.stat(path)).st_size
-                and _days_since(mark.st_mtime) < KEPT_DAYS
-                and kept < MOST_KEPT
-            ):
-                kept += 1
+            if (kept_for := Path(path).read_bytes()) and open_runs.has(int(kept_for)):
                 continue
         with suppress(InputError):
             release.release(session, run.ref(project), delete=True, force=True)
@@ -212,7 +211,7 @@ def _tidy_if_due(session: Session, top: str) -> None:
         )
     _evict_others(top)
     for entry in os.scandir(scratch_folder()):
-        if _days_since(entry.stat().st_mtime) > KEPT_DAYS:
+        if _days_since(entry.stat().st_mtime) > _UNUSED_DAYS:
             remove_absolute(entry.path)
 
 
