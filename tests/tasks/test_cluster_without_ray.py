@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shlex
 import socket
 import subprocess
 import time
@@ -25,7 +26,6 @@ from support.processes import snap
 pytestmark = pytest.mark.slow
 
 NONE_CLOSED = OpenRuns(frozenset(), 0)
-TOO_MUCH_IGNORED = "echo '*.big' > .gitignore; truncate -s 101M a.big"
 
 _STAND_IN = """if True:
     import os, types
@@ -264,31 +264,48 @@ def test_a_node_evicts_the_store_that_was_used_longest_ago(on_node, monkeypatch)
     assert stores() == ["fourth", "second"]
 
 
+def kept_files():
+    return sorted(path.name for path in Path(node_cache.root()).glob("stores/*/store/workspaces/*/*/*.big"))
+
+
+def too_much_ignored(name="a"):
+    return f"echo '*.big' > .gitignore; truncate -s 101M {name}.big"
+
+
 def test_a_node_keeps_unstored_work_until_the_driver_has_closed_its_run(on_node):
-    kept = [on_node(TOO_MUCH_IGNORED, number=number).kept_workspace for number in (1, 2, 3)]
+    for number in (1, 2, 3):
+        on_node(too_much_ignored(number), number=number)
     on_node("true", number=4, open_runs=OpenRuns(frozenset({1}), 2))
-    assert [os.path.exists(f"{each}/a.big") for each in kept] == [True, False, True]
+    assert kept_files() == ["1.big", "3.big"]
 
 
-def test_a_store_with_unstored_work_is_not_evicted(on_node, monkeypatch):
-    kept = on_node(TOO_MUCH_IGNORED).kept_workspace
+@pytest.mark.parametrize("later", ["first-1.0", "first-2.0"])
+def test_a_store_is_evicted_only_once_its_unstored_work_is_given_up(on_node, monkeypatch, later):
+    on_node(too_much_ignored(), "first-1.0")
     monkeypatch.setenv("SNAPSTORE_NODE_SIZE", "0")
-    on_node("true", "second")
-    assert os.path.exists(f"{kept}/a.big")
-    on_node("true", number=2, open_runs=OpenRuns(frozenset(), 1))
+    on_node("true", "second", open_runs=OpenRuns(frozenset(), 1))
+    assert kept_files() == ["a.big"]
+    on_node("true", later, number=2, open_runs=OpenRuns(frozenset(), 1))
     on_node("true", "third")
     assert stores() == ["third"]
 
 
 def test_a_damaged_store_with_unstored_work_is_set_aside(on_node):
-    kept = on_node(TOO_MUCH_IGNORED).kept_workspace
+    on_node(too_much_ignored())
     for pack in Path(node_cache.root()).glob("stores/first/store/packs/*"):
         pack.write_bytes(b"")
     assert on_node("cat seed", number=2).ended.exit_code == 0
-    assert stores() == ["first", "first+"] and os.path.exists(f"{kept}/a.big")
+    assert stores() == ["first", "first+"] and kept_files() == ["a.big"]
+    on_node("true", number=3, open_runs=OpenRuns(frozenset(), 2))
+    assert kept_files() == []
 
 
-def test_a_node_keeps_work_that_it_cannot_scan(on_node):
-    outcome = on_node("echo mine > work; truncate -s 200M .gitignore")
+@pytest.mark.parametrize("copy", ["plain", "overlay"])
+def test_the_command_that_a_node_names_reaches_the_kept_work(on_node, copy):
+    if copy == "overlay":
+        needs.bubblewrap()
+    outcome = on_node("echo mine > work; truncate -s 200M .gitignore", copy=copy)
     on_node("true", number=2)
-    assert ".gitignore" in outcome.failure[1] and os.path.exists(f"{outcome.kept_workspace}/work")
+    assert ".gitignore" in outcome.failure[1]
+    again = snap(*shlex.split(outcome.way_to_rest)[1:], "--no-ignore", "--exclude", ".gitignore", "--json")
+    assert [(each["path"], each["status"]) for each in again.json["changes"]] == [("work", "added")]

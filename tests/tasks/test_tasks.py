@@ -272,6 +272,18 @@ def test_ctrl_c_stops_the_tasks_and_keeps_the_state(host, tmp_path):
     assert sorted(read(host)) == ["a", "b"]
 
 
+@pytest.mark.usefixtures("local_provider")
+def test_ctrl_c_keeps_the_sandbox_of_a_task_whose_work_cannot_be_stored(project, host, tmp_path):
+    os.mkfifo(tmp_path / "started")
+    write(host, {".gitignore": "*.big\n"})
+    script = f"truncate -s 101M a.big; echo > {tmp_path}/started; sleep 600"
+    terminal = on_terminal("tasks", "run", plan(tmp_path, task("a", script)), cwd=host)
+    (tmp_path / "started").read_text()
+    terminal.sendintr()
+    assert finish(terminal)[1] == 130
+    assert (project.run("task-a").info().workspace / "a.big").exists()
+
+
 @pytest.mark.parametrize(
     ("wrong", "said"),
     [

@@ -1,6 +1,7 @@
 """On a real cluster, which these tests share."""
 
 import json
+import shlex
 import signal
 import subprocess
 import sys
@@ -355,13 +356,20 @@ def test_work_left_on_a_node_lasts_as_long_as_its_run(cluster, driver, project, 
         ended(running)
 
     write(host, {".gitignore": "*.note\n"})
-    left = by_id(driver.run(plan(tmp_path, task("a", f"truncate -s 200M {huge}", "a")), code=4))["a"]
-    work = Path(left["detail"].split("stays in ")[1].split()[0], huge)
-    assert f"on {left['node']} until run task-a is discarded" in left["detail"]
+    left = by_id(driver.run(plan(tmp_path, task("a", f"truncate -s 200M {huge}; exit 3")), code=4))["a"]
+    _, *on_node, _, _ = shlex.split(left["detail"].split("`")[1])
+    [work] = Path(on_node[1]).glob(f"workspaces/*/*/{huge}")
+    kept = f"{left['node']} keeps the work until run task-a is discarded"
+    assert kept in left["detail"] and left["exit_code"] == 3
     snap("tasks", "clear", "--yes", cwd=host)
+    assert kept in snap("stop", "task-a", "--yes", cwd=host, code=4).err
     snap("forget", "--keep-last", "0", cwd=host)
     use_every_node("first")
     assert work.stat().st_size == 200 << 20 and "task-a" in snap("ps", cwd=host).out
+    snap(*on_node, "out", "task-a", "--no-ignore")
+    snap(*on_node, "export", "task-a@result", "-o", tmp_path / "rest.tar.zst")
+    snap("out", "task-a", "--tar", tmp_path / "rest.tar.zst", "--no-ignore", cwd=host)
+    assert [each.size for each in project.ls("task-a@result") if each.path == huge] == [200 << 20]
     snap("discard", "task-a", "--yes", cwd=host)
     use_every_node("second")
     assert not work.exists()

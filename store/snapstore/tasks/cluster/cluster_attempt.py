@@ -10,6 +10,7 @@ from typing import IO
 from msgspec.structs import replace
 
 from snapstore import pause
+from snapstore.compare.skipped import SkippedPath, SkipReason
 from snapstore.errors import CancelledError, InputError, SnapstoreError, unpacked, with_prefix
 from snapstore.history import transitions
 from snapstore.history.queues import TaskRecord
@@ -17,7 +18,7 @@ from snapstore.history.run_history import RunHistory
 from snapstore.history.runs import RunRef
 from snapstore.notices import notice
 from snapstore.objects.blobs import BlobReader
-from snapstore.objects.paths import printable, printable_sentence
+from snapstore.objects.paths import printable_sentence
 from snapstore.operations.runs import policies, run_control, workflow
 from snapstore.operations.runs.masked_command import masked_command
 from snapstore.sandbox.policy.schema import SandboxOptions
@@ -82,16 +83,16 @@ class ClusterAttempt(Attempt):
                 outcome = self._try_nodes(ref, self._order(ref, source, portable, launch, labels), log)
         self.task = replace(self.task, notices=self.task.notices + attempts.storable(outcome.notices))
         failure = None
-        if outcome.kept_workspace:
-            place = f"{printable(outcome.kept_workspace)} on {self.task.node}"
-            kept = f"stays in {place} until run {ref.name} is discarded"
-            if outcome.failure:
-                kind, message = outcome.failure
-                raise InputError(kind, f"{message}; its work {kept}")
-            failure = "incomplete", f"some of its work could not be copied out, and {kept}"
+        if outcome.way_to_rest:
+            kind, cause = outcome.failure or ("incomplete", "some of its files could not be copied out")
+            failure = kind, f"{printable_sentence(cause)}; {self._where_kept(ref, outcome.way_to_rest)}"
         elif outcome.is_empty:
             failure = "empty_result", "it deleted every path that it started with; `allow_empty` accepts that"
         self._note_end(outcome.ended, timeout if outcome.is_timed_out else None, failure)
+
+    def _where_kept(self, ref: RunRef, command: str) -> str:
+        kept = f"{self.task.node} keeps the work until run {ref.name} is discarded"
+        return f"{kept}, and `{printable_sentence(command)}` reaches it there"
 
     @contextmanager
     def _running(self, ref: RunRef, launch: Launch, options: SandboxOptions) -> Iterator[None]:
@@ -234,6 +235,11 @@ class ClusterAttempt(Attempt):
                 raise _TryLostError(None, "its result was forgotten on the remote", error.kind) from None
             pause.point("task.pulled")
             result = replace(outcome.result, parent=run.latest.number, rules=run.start.rules)
+            if outcome.way_to_rest:
+                # No flag here can stage what is on the node, so the run says where that is instead.
+                kept = SkippedPath(b".", SkipReason.UNREADABLE, self._where_kept(ref, outcome.way_to_rest))
+                others = (item for item in result.skipped if item.reason is not SkipReason.NOT_STORED)
+                result = replace(result, skipped=[kept, *others])
             with session.objects.database.writing() as transaction:
                 is_stopped = transitions.end_command(
                     transaction,
@@ -242,8 +248,7 @@ class ClusterAttempt(Attempt):
                     command=outcome.command,
                     provider=outcome.provider,
                 )
-                if not outcome.failure:
-                    transitions.record_result(transaction, session.objects.read_tree, run, result)
+                transitions.record_result(transaction, session.objects.read_tree, run, result)
         return outcome._replace(ended=replace(outcome.ended, stopped=is_stopped))
 
 

@@ -71,10 +71,10 @@ class Outcome(NamedTuple):
     notices: tuple[Notice, ...]
     is_empty: bool
     """It has deleted every path, and the task does not allow that."""
-    kept_workspace: str | None
-    """Where the work is that could not be copied out."""
-    failure: tuple[str, str] | None = None
-    """The kind and message of an error that stopped the copy-out. `result` is then only the start."""
+    way_to_rest: str | None
+    """If work could not be copied out: the command that tries again on the node, which keeps it."""
+    failure: tuple[str, str] | None
+    """The kind and message of an error that stopped the copy-out."""
 
 
 class Stop(NamedTuple):

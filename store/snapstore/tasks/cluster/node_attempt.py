@@ -1,6 +1,7 @@
 """On a node: pulls a task's tree, runs its command in a run of the node's own, and pushes the result."""
 
 import os
+import shlex
 import subprocess
 import time
 from contextlib import suppress
@@ -128,20 +129,22 @@ def _execute(
     is_timed_out = attempts.has_timed_out(ended, launch.timeout, started)
     if is_lost.is_set():
         raise CancelledError("cancelled", "the driver is gone")
-    place = os.fsdecode(folder or session.objects.layout.root)
     try:
         copied, is_empty = _copy_out(session, ref, order.allow_empty)
-        left, failure = place if copied.needs_sandbox else None, None
+        is_kept, failure = copied.needs_sandbox, None
     except InputError as error:
-        is_empty, left, failure = False, place, (error.kind, error.message)
+        is_empty, is_kept, failure = False, True, (error.kind, error.message)
     run, remote = session.load_history(ref), transport.remote_at(session, order.remote)
-    for tree in transport.new_trees(run.latest, order.tree):
-        base = order.tree if tree == run.latest.tree else None
+    result, way_to_rest = Result("workspace", order.tree) if failure else run.latest, None
+    for tree in transport.new_trees(result, order.tree):
+        base = order.tree if tree == result.tree else None
         transport.send(session, remote, tree, order.labels, base=base, cancel=is_lost)
-    if left:
+    if is_kept:
         node_cache.keep(session, order)
+        place = ["--store", session.objects.layout.root, "-C", os.fsdecode(ref.project.folder)]
+        way_to_rest = shlex.join(["snap", *place, "out", ref.name])
     provider, command = run.record.provider, run.record.command
-    return Outcome(ended, is_timed_out, provider, command, run.latest, notices, is_empty, left, failure)
+    return Outcome(ended, is_timed_out, provider, command, result, notices, is_empty, way_to_rest, failure)
 
 
 def _copy_out(session: Session, ref: RunRef, allow_empty: bool) -> tuple[CopyOut, bool]:

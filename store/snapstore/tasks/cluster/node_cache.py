@@ -32,7 +32,7 @@ from snapstore.operations.runs import release
 from snapstore.operations.upkeep import forget, space
 from snapstore.sandbox.policy import loading
 from snapstore.session import Session
-from snapstore.tasks.cluster.messages import OpenRuns, Order
+from snapstore.tasks.cluster.messages import Order
 from snapstore.work import Work
 
 ORDER_LABEL = "order"
@@ -88,6 +88,7 @@ def request_stop(order: str) -> None:
 def opened(order: Order) -> Iterator[Session]:
     """The session is for the project. A store that turns out to be damaged is replaced."""
     top = os.path.join(_private_folder("stores"), order.cache)
+    _unmark_closed(order)
     while os.path.exists(damage_mark := os.path.join(top, "damaged")) and not _delete_if_unused(top):
         top += "+"
     with _using(top):
@@ -100,7 +101,7 @@ def opened(order: Order) -> Iterator[Session]:
                 Store.open(os.path.join(top, "store")) as store,
             ):
                 session = store.project(project)._session
-                _discard_orphans(session, order.open_runs)
+                _discard_orphans(session)
                 yield session
                 # The driver is waiting for a result that is ready.
                 with suppress(SnapstoreError, OSError):
@@ -121,7 +122,7 @@ def _working_on(order_path: str) -> Iterator[None]:
         try:
             yield
         finally:
-            if not os.path.getsize(order_path):
+            if not _is_marked(order_path):
                 disk.remove(order_path)
 
 
@@ -130,7 +131,22 @@ def keep(session: Session, order: Order) -> None:
 
 
 def is_kept(session: Session, order: Order) -> bool:
-    return os.path.getsize(_order_path(session, order.id)) > 0
+    return _is_marked(_order_path(session, order.id))
+
+
+def _is_marked(order_path: str | Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.getsize(order_path) > 0
+    return False
+
+
+def _unmark_closed(order: Order) -> None:
+    """Also in the project's stores that are no longer opened, being damaged or of another version."""
+    project = order.cache.partition("-")[0]
+    for mark in Path(root(), "stores").glob(f"{project}*/orders/*"):
+        with suppress(FileNotFoundError):
+            if (number := mark.read_bytes()) and not order.open_runs.has(int(number)):
+                mark.unlink()
 
 
 def _order_path(session: Session, order: str) -> str:
@@ -151,7 +167,7 @@ def _delete_if_unused(top: str) -> bool:
     with disk.opened(top + ".lock", os.O_RDWR | os.O_CREAT) as lock:
         if not (try_lock(lock, fcntl.LOCK_EX) and os.fstat(lock).st_nlink):
             return False
-        if any(mark.stat().st_size for mark in Path(top).glob("orders/*")):
+        if any(map(_is_marked, Path(top).glob("orders/*"))):
             return False
         # Only the store knows its containers.
         with suppress(SnapstoreError), Store.open(os.path.join(top, "store"), create=False) as store:
@@ -164,17 +180,14 @@ def _delete_if_unused(top: str) -> bool:
     return True
 
 
-def _discard_orphans(session: Session, open_runs: OpenRuns) -> None:
-    """The runs of processes that were killed, and the workspaces kept for runs that the driver has closed."""
+def _discard_orphans(session: Session) -> None:
+    """The runs of processes that were killed, and the workspaces that are no longer kept."""
     project = session.require_project()
     with session.objects.database.reading() as transaction:
         holders = [run for run in runs.all_runs(transaction, project) if run.sandbox]
     for run in holders:
-        if is_locked(path := _order_path(session, run.labels[ORDER_LABEL])):
+        if is_locked(path := _order_path(session, run.labels[ORDER_LABEL])) or _is_marked(path):
             continue
-        with suppress(FileNotFoundError):
-            if (kept_for := Path(path).read_bytes()) and open_runs.has(int(kept_for)):
-                continue
         with suppress(InputError):
             release.release(session, run.ref(project), delete=True, force=True)
             release.discard(session, run.ref(project))
