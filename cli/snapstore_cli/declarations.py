@@ -89,17 +89,18 @@ def _natural(value: str) -> int:
     return int(value)
 
 
-def _quantity(parse: str, value: str) -> object:
+def _quantity(parse: str, value: str, **options: bool) -> object:
     """`parse` is only a name, since the library imports that function on first use."""
     try:
-        return getattr(snapstore, parse)(value)
+        return getattr(snapstore, parse)(value, **options)
     except snapstore.InputError as error:
         raise argparse.ArgumentTypeError(error.message) from None
 
 
 _READERS = {
     **dict.fromkeys(("N", "PORT"), _natural),
-    **dict.fromkeys(("T", "TIME", "AGE"), partial(_quantity, "parse_duration")),
+    **dict.fromkeys(("T", "TIME"), partial(_quantity, "parse_duration")),
+    "AGE": partial(_quantity, "parse_duration", needs_unit=True),
     "SIZE": partial(_quantity, "parse_size"),
     "K=V": _label,
 }

@@ -186,7 +186,7 @@ def test_a_server_that_ignores_conditions_gets_no_push(project, host, server):
     server.checks_conditions = False
     with pytest.raises(MachineError, match="ignores the conditions of puts"):
         project.push(host, URL)
-    assert list(server.objects) == ["/bucket/project/clock"]
+    assert list(server.objects) == ["/bucket/project/snapstore-clock"]
 
 
 def test_a_wrong_clock_is_named(project, host, server):

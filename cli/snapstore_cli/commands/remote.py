@@ -63,7 +63,7 @@ def _forget(context: Context, remote: Remote) -> None:
         if args.dry_run
         else [f"Forgot {counted}"]
     )
-    news = "`snap remote gc` deletes their content" if named and not args.dry_run else ""
+    news = "`snap remote gc` deletes what no entry or tag needs" if named and not args.dry_run else ""
     console.result(forgotten, lines, notice=news)
 
 

@@ -14,7 +14,10 @@ from snapstore_cli.output.notices import report_skipped, report_stored
     "snap export @ -o before.tar.zst",
     positional("ref", "REF", "the tree to write"),
     choice(
-        "--format", ("tar", "bundle"), "the kind of archive (default: tar)", type=str.lower, default="tar"
+        "--format",
+        ("tar", "bundle"),
+        "the kind of archive (default: tar, unless FILE ends in .bundle)",
+        type=str.lower,
     ),
     option("--since REF", "write only what differs from this tree"),
     option("--deleted FILE", "with --since: write the deleted paths to FILE, separated by NUL"),
@@ -25,7 +28,10 @@ from snapstore_cli.output.notices import report_skipped, report_stored
 )
 def snap_export(context: Context) -> int:
     args, console = context.args, context.console
-    to_stdout = args.output == "-"
+    to_stdout, ending = args.output == "-", os.path.splitext(args.output)[1].lower()
+    if ending == ".zip" and args.format is None:
+        raise context.usage_error("export writes no zip file; give the file an ending such as .tar or .tgz")
+    args.format = args.format or ("bundle" if ending == ".bundle" else "tar")
     if args.deleted is not None and (args.since is None or args.format == "bundle"):
         raise context.usage_error("--deleted needs --since, and works only for a tar")
     if (to_stdout and args.json) or (args.deleted == "-" and (to_stdout or args.json)):

@@ -217,8 +217,9 @@ def forget_history(call: Call) -> schemas.Forgotten:
         message = "a limited token cannot forget by `max_size`, since sizes depend on what others store"
         raise InputError("forbidden", message, "use `keep_last` or `older_than`")
     runs = [call.project.run(name).name for name in options.pop("runs", ())]
-    age = options.pop("older_than")
-    gone = call.history.forget(runs, older_than=None if age is None else parse_duration(age), **options)
+    if (age := options["older_than"]) is not None:
+        options["older_than"] = parse_duration(age, needs_unit=True)
+    gone = call.history.forget(runs, **options)
     return schemas.Forgotten(gone.entries, gone.runs, gone.released_bytes if call.access.is_owner else None)
 
 

@@ -88,7 +88,9 @@ class Namespace(HistoryAccess):
     ) -> Tree:
         """Adds a tree of another namespace or a project of this store to the log. No content is copied."""
         if not is_in(tree, self._session):
-            raise InputError("usage", f"{tree!r} is not in this store", "import its tar, or push and pull it")
+            raise InputError(
+                "usage", f"{tree!r} is not in this store", "pull it from a remote, or import its tar"
+            )
         annotation, session = self._annotation(message, tag, labels), self._session
         with session.working() as work:
             entry = operations.namespaces.add(session, tree._resolved, self._private(tree), annotation, work)

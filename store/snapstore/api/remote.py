@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 from snapstore import operations
 from snapstore.api.tree import Tree, spelled
 from snapstore.errors import InputError
-from snapstore.history import refs
-from snapstore.history.refs import Named, Resolved
+from snapstore.history.refs import Resolved
 from snapstore.objects.batching import BatchLimit
 from snapstore.objects.ingest import LARGEST_UNCHUNKED
 from snapstore.objects.packs import ObjectType
@@ -100,7 +99,7 @@ class Remote:
             id = remote_access.find(catalog.load(), word, self.url).tree
             source = self._open_trees.get(id) or RemoteTree(catalog, id)
             self._open_trees = dict([*self._open_trees.items(), (id, source)][-_TREES_KEPT_OPEN:])
-            resolved = refs.within(source.read_tree, Named(id, None), word, sub_path)
+            resolved = remote_access.part_of(source, word, sub_path, self.url)
             return _UnpulledTree(self._session, resolved, source, self.url)
 
     def forget(

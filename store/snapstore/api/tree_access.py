@@ -202,7 +202,7 @@ class TreeAccess:
     ) -> Checkout:
         """Writes a tree into a missing or empty folder. `sync` also flushes the files to the disk.
 
-        `exclude`, `include`, `no_ignore` and `tracked` have no effect on a tree that is already stored.
+        Of a tree that is already stored, it leaves out what `exclude` names and `include` does not.
         """
         from snapstore.folder.write.checkout import check_out, check_target
 

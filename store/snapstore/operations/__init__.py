@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     )
     from snapstore.operations.snapshots import (
         diff_sides,
+        excluding,
         ignored,
         log_changes,
         private_bits,

@@ -1,10 +1,11 @@
 """Recognises Git work trees, and gathers the ignore rules that they bring from outside a folder."""
 
 import os
+from collections.abc import Iterator
 
-from snapstore.folder.ignore import git_config
+from snapstore.folder.ignore import git_config, mistakes
 from snapstore.folder.ignore.rule_files import read_outside_file
-from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, FolderRules, OuterFile
+from snapstore.folder.ignore.rules import GITIGNORE, NO_FOLDER_RULES, SNAPIGNORE, FolderRules, OuterFile
 from snapstore.objects import paths
 
 
@@ -45,20 +46,31 @@ def enclosing_git_dir(folder: bytes) -> bytes | None:
     return None if top is None else git_dir_of(top)
 
 
-def rules_above(root: bytes) -> FolderRules:
-    """All of Git's rules that reach the canonical path `root` from outside it, weakest first."""
+def rules_above(root: bytes, project: bytes | None = None) -> FolderRules:
+    """All of Git's rules that reach the canonical path `root` from outside it, weakest first.
+
+    With `project`, a folder above it, also those of its `.snapignore` files, and of `.gitignore` without Git.
+    """
     top = enclosing_work_tree(root)
-    if top is None:
+    if top is None and project is None:
         return NO_FOLDER_RULES
-    below_top = [name for name in root[len(top) :].split(b"/") if name]
-    prefixes = [b"".join(name + b"/" for name in below_top[depth:]) for depth in range(len(below_top) + 1)]
-    at_top = repository_rules(top, prefixes[0])
-    files = list(at_top.repository or ())
-    for depth, prefix in enumerate(prefixes[:-1]):
-        path = os.path.join(top, *below_top[:depth], GITIGNORE)
-        if text := read_outside_file(path, follow_link=False):
-            files.append(OuterFile(path, prefix, text))
-    return FolderRules(repository=tuple(files), ignore_case=at_top.ignore_case)
+    at_top = NO_FOLDER_RULES if top is None else repository_rules(top, _prefix(top, root))
+    files = (*_files_above(root, top or project, GITIGNORE), *_files_above(root, project, SNAPIGNORE))
+    return FolderRules(repository=(*(at_top.repository or ()), *files), ignore_case=at_top.ignore_case)
+
+
+def _prefix(folder: bytes, root: bytes) -> bytes:
+    return (root[len(folder) :] + b"/").lstrip(b"/")
+
+
+def _files_above(root: bytes, top: bytes | None, name: bytes) -> Iterator[OuterFile]:
+    while top is not None and (prefix := _prefix(top, root)):
+        text = read_outside_file(path := os.path.join(top, name), follow_link=False)
+        if name == SNAPIGNORE:
+            mistakes.check_snapignore(top, text, is_link=os.path.islink(path))
+        if text:
+            yield OuterFile(path, prefix, text)
+        top = os.path.join(top, prefix.partition(b"/")[0])
 
 
 def is_in_sha256_repository(folder: bytes) -> bool:

@@ -149,11 +149,13 @@ class Scope(Struct):
         skip = len(folder) + 1 if folder else 0
         git, snap, ignore_case = self.git, self.snap, self.ignore_case
         if rules.repository is not None:
-            ignore_case = rules.ignore_case
-            git = [
-                _Layer(PatternList(file.source, lines_of(file.text), ignore_case), skip, file.prefix)
-                for file in reversed(rules.repository)
-            ]
+            git, ignore_case = [], rules.ignore_case
+            for file in rules.repository:
+                if paths.split(file.source)[1] == SNAPIGNORE:
+                    snap = [_Layer(PatternList(file.source, own_lines(file.text)), skip, file.prefix), *snap]
+                else:
+                    patterns = PatternList(file.source, lines_of(file.text), ignore_case)
+                    git.insert(0, _Layer(patterns, skip, file.prefix))
         if rules.gitignore:
             source = paths.join(folder, GITIGNORE)
             git = [_Layer(PatternList(source, lines_of(rules.gitignore), ignore_case), skip), *git]

@@ -39,6 +39,8 @@ class ScanRequest(NamedTuple):
     """`root` is the upper folder of an overlay on this. The scan records what the overlay shows."""
     left_out: "dict[bytes, frozenset[bytes]] | None" = None
     """By folder, names to pass over in silence. The tree is then partial, so this is for no store."""
+    project: bytes | None = None
+    """A folder above `root`. Its ignore files, and those on the way down, hold too."""
 
 
 class Scan(NamedTuple):

@@ -191,7 +191,9 @@ class Scanner:
         # The sweep has seen to the root's own ignore files, but not to those outside it.
         rules = details.rules
         if not (request.options.no_ignore or request.is_copy):
-            rules = repositories.rules_above(request.root).with_files(rules.gitignore, rules.snapignore)
+            rules = repositories.rules_above(request.root, request.project).with_files(
+                rules.gitignore, rules.snapignore
+            )
         if above.enter(b"", rules, is_ignored=False).digest != details.digest:
             return None
         if details.tree is None or not self._objects.has_tree(details.tree):
@@ -317,7 +319,7 @@ class Scanner:
             mistakes.check_snapignore(folder.path, texts[1], is_link=is_link)
         outer = NO_FOLDER_RULES
         if folder.parent is None:
-            outer = repositories.rules_above(request.root)
+            outer = repositories.rules_above(request.root, request.project)
         elif b".git" in listing.entries:
             outer = repositories.repository_rules(os.path.join(request.root, folder.path))
         return outer.with_files(*texts)

@@ -54,10 +54,10 @@ class Export:
         self, session: Session, ref: StrPath, since: StrPath | None, rules: RuleOptions, kind: str, work: Work
     ) -> None:
         """The caller holds the store's lock."""
-        tree, self._skipped = sources.stored(session, ref, rules, work)
+        tree, self._skipped = sources.stored(session, ref, rules, work, is_sent=True)
         self._session = session
         self._is_bundle = kind == "bundle"
-        earlier = None if since is None else sources.complete(session, since, work)
+        earlier = None if since is None else sources.complete(session, since, work, is_sent=True)
         if earlier and tree.exact and not self._is_bundle:
             message = "a tar cannot hold only the changes to an exact snapshot"
             raise InputError("usage", message, "export it whole", use_option("can", format="bundle"))

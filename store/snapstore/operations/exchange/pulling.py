@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from snapstore.errors import InputError, MachineError, SnapstoreError
 from snapstore.folder import permissions
 from snapstore.history import log, refs, tags
-from snapstore.history.refs import Named, Resolved
+from snapstore.history.refs import Resolved
 from snapstore.objects import exact, paths, trees
 from snapstore.objects.packs import ObjectType, PackedObject
 from snapstore.objects.trees import Kind
@@ -39,7 +39,7 @@ def pull(session: Session, catalog: Catalog, ref: str, annotation: Annotation, w
     with session.ingest(work) as ingest:
         validator = Validator(session.objects, ingest, work)
         if is_part := bool(refs.normalize_path(sub_path)):
-            part = refs.within(source.read_tree, Named(found.tree, None), word, sub_path)
+            part = remote_access.part_of(source, word, sub_path, url)
             root_id, arrival = _prepare_part(source, part, arrival, validator)
         _refuse_taken_tag(session, annotation, root_id)
         try:

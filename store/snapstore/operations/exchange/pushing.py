@@ -49,12 +49,12 @@ class _TagMove(NamedTuple):
 
 def push(session: Session, catalog: Catalog, ref: StrPath, options: PushOptions, work: Work) -> Transferred:
     tag, memory = _checked_tag(session, ref, options), RemoteMemory(session, catalog.connection.url)
-    tree = sources.complete(session, ref, work)
+    tree = sources.complete(session, ref, work, is_sent=True)
     root, described = sources.root_of(session, tree, work), descriptions.describe(session, ref, tree)
     labels = {**described.labels, **(options.labels or {})}
     described = replace(described, message=options.message or described.message, labels=labels)
     if options.base is not None:
-        described = replace(described, base=sources.complete(session, options.base, work).id)
+        described = replace(described, base=sources.complete(session, options.base, work, is_sent=True).id)
     move = None
     if tag is not None:
         expect = options.expect and options.expect.lower()
@@ -71,6 +71,8 @@ def push(session: Session, catalog: Catalog, ref: StrPath, options: PushOptions,
                 catalog.connection, history, session.objects, root, list(filter(None, bases)), work
             )
         pause.point("push.packs_sent")
+        if relied_on := holding.parent if holding else root.id:
+            catalog.check_oldest_pack(relied_on)
         pushing.commit(catalog, history.head.epoch, holding, work)
         history = catalog.history
     is_moved = pushing.has_moved_tag
@@ -160,8 +162,10 @@ class _Push:
 def _ways_on(move: _TagMove, now: bytes | None, url: str) -> tuple[Remedy, ...]:
     if now is None:
         return (use_option("creates it", force=True),)
-    merge = use("pull", "fetches that tree, to merge with yours", move.name, url)
-    return merge, use_option("replaces it", expect=now.hex()[:12])
+    pull = use("pull", "fetches that tree", move.name, url)
+    base = move.seen[0].hex()[:12] if move.seen and len(move.seen) == 1 else "BASE"
+    merge = use("merge", "prints the tree to push instead", base, move.tree.hex()[:12], now.hex()[:12])
+    return pull, merge, use_option("replaces it", expect=now.hex()[:12])
 
 
 def _stale(move: _TagMove, history: History, url: str) -> ConflictError:

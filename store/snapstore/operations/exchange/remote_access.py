@@ -9,6 +9,7 @@ from typing import NamedTuple
 from snapstore.compare.skipped import unreadable_in
 from snapstore.errors import InputError
 from snapstore.history import naming, refs
+from snapstore.history.refs import Named, Resolved
 from snapstore.objects import exact
 from snapstore.objects.paths import printable
 from snapstore.objects.trees import TreeEntry
@@ -21,6 +22,7 @@ from snapstore.transfer.remotes.catalog import Catalog
 from snapstore.transfer.remotes.connection import Connection, Traffic, explaining_damage
 from snapstore.transfer.remotes.given_key import Credentials
 from snapstore.transfer.remotes.records import History
+from snapstore.transfer.remotes.remote_tree import RemoteTree
 from snapstore.transfer.remotes.urls import open_storage
 
 
@@ -72,6 +74,17 @@ def find(history: History, word: str, url: str) -> Found:
         ways = use("Remote.tags", "lists its tags"), use("Remote.log", "lists its entries")
         raise InputError("unknown_ref", f"{url} has no tree or tag {printable(word[:200])}", *ways)
     return Found(matches[0])
+
+
+def part_of(source: RemoteTree, word: str, sub_path: str, url: str) -> Resolved:
+    try:
+        return refs.within(source.read_tree, Named(source.id, None), word, sub_path)
+    except InputError as error:
+        if error.kind != "unknown_path":
+            raise
+        raise InputError(
+            error.kind, error.message, use("pull", "fetches the whole tree", word, url)
+        ) from None
 
 
 def outcome(session: Session, catalog: Catalog, root: TreeEntry, tag: str | None) -> Transferred:

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from snapstore.errors import InputError, os_errors
+from snapstore.folder.ignore import stored_trees
 from snapstore.history import runs, transitions
 from snapstore.history.family import Result
 from snapstore.history.projects import ProjectRef
@@ -95,7 +96,7 @@ def _base_of_fork(session: Session, parent: RunHistory, forked: Result, start: S
     base = session.base_of(parent, forked)
     withholding.refuse_if_changed(session, parent.name, base, forked.tree, start)
     with session.ingest(work) as ingest:
-        root = withholding.without(
+        root = stored_trees.without(
             ingest.read_tree, session.objects.root(base), start.notes.options.withheld, ingest.add_tree
         )
         ingest.commit()

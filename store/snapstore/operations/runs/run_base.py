@@ -11,7 +11,7 @@ from snapstore import operations, pause
 from snapstore.compare.edits import all_edits
 from snapstore.compare.skipped import SkippedPath, unreadable_in, worth_telling
 from snapstore.errors import InputError
-from snapstore.folder.ignore import repositories
+from snapstore.folder.ignore import repositories, stored_trees
 from snapstore.folder.ignore.git_head import DETACHED
 from snapstore.folder.ignore.hidden import HiddenRules
 from snapstore.folder.ignore.patterns import literal_pattern
@@ -125,7 +125,7 @@ def _visible(
     elif options.source is not None:
         for pattern in rules.include:
             matching = Rules(RuleOptions(exclude=(pattern,)))
-            if not withholding.ignored_paths(start.view.read_tree, start.view.root, matching):
+            if not stored_trees.ignored_paths(start.view.read_tree, start.view.root, matching):
                 message = (
                     f"--include {paths.printable(pattern)} matches nothing in the tree that --from names"
                 )
@@ -239,9 +239,9 @@ def at_revision(
         options, folders, present.notes.private, found.branch or DETACHED, found.commit.decode(), commits
     )
     rules = notes.without_git() if options.tracked else notes
-    ignored = withholding.ignored_paths(view.read_tree, view.root, rules)
+    ignored = stored_trees.ignored_paths(view.read_tree, view.root, rules)
     memory = MemoryTrees(view.read_tree)
-    root = withholding.without(view.read_tree, view.root, ignored, (ingest or memory).add_tree)
+    root = stored_trees.without(view.read_tree, view.root, ignored, (ingest or memory).add_tree)
     return Start(view._replace(root=root, read_tree=memory.read), notes, present.private)
 
 
@@ -270,10 +270,10 @@ def _as_if_scanned(
             own = folders.get(nested, FolderRules())
             folders[nested] = repositories.rules_above(on_disk).with_files(own.gitignore, own.snapignore)
     notes = TreeNotes(options, folders, branch=known.branch, commit=known.commit)
-    ignored = withholding.ignored_paths(read, root, notes)
+    ignored = stored_trees.ignored_paths(read, root, notes)
     if options.tracked:
         is_tracked, pending = withholding.tracking(project, notes), list(ignored)
-        ignored = withholding.ignored_paths(read, root, notes.without_git())
+        ignored = stored_trees.ignored_paths(read, root, notes.without_git())
         for path in pending:
             entry = trees.find(read, root, path)
             if entry and path not in ignored and is_tracked(path, entry.kind is Kind.DIRECTORY):
@@ -281,7 +281,7 @@ def _as_if_scanned(
             else:
                 ignored.add(path)
     with session.ingest(work) as ingest:
-        root = withholding.without(ingest.read_tree, root, ignored, ingest.add_tree)
+        root = stored_trees.without(ingest.read_tree, root, ignored, ingest.add_tree)
         ingest.commit()
     reached = {folder: own for folder, own in folders.items() if not paths.is_within(folder, ignored)}
     return root, replace(notes, folders=reached)
@@ -291,8 +291,8 @@ def _without_tracked(
     session: Session, root: TreeEntry, notes: TreeNotes, work: Work
 ) -> tuple[TreeEntry, TreeNotes]:
     """Stores the tree that a scan would have given without the ignored files that Git tracks."""
-    if ignored := withholding.ignored_paths(session.objects.read_tree, root, notes):
+    if ignored := stored_trees.ignored_paths(session.objects.read_tree, root, notes):
         with session.ingest(work) as ingest:
-            root = withholding.without(ingest.read_tree, root, ignored, ingest.add_tree)
+            root = stored_trees.without(ingest.read_tree, root, ignored, ingest.add_tree)
             ingest.commit()
     return root, replace(notes, options=replace(notes.options, tracked=False))

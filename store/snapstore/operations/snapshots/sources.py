@@ -112,26 +112,40 @@ def tar_view(
 
 
 def stored(
-    session: Session, ref: StrPath, options: RuleOptions, work: Work
+    session: Session, ref: StrPath, options: RuleOptions, work: Work, *, is_sent: bool = False
 ) -> tuple[Resolved, tuple[SkippedPath, ...]]:
-    """Resolves `ref` to a stored folder, storing a live folder or a tar first. The caller holds the lock."""
+    """Resolves `ref` to a stored folder, storing a live folder or a tar first. The caller holds the lock.
+
+    What `is_sent` elsewhere from inside the project follows the project's ignore files too.
+    """
     source = locate_strictly(session, ref)
     skipped: tuple[SkippedPath, ...] = ()
     if isinstance(source, bytes):
-        with session.recording(ScanRequest(source, options), work) as recording:
+        project = _project_above(session, source) if is_sent else None
+        with session.recording(ScanRequest(source, options, project=project), work) as recording:
             found, rules = recording.scan, recording.store_notes()
+            if project and not found.root.entries_below and os.listdir(source):
+                hint = use("export", "takes it regardless", os.fspath(ref), no_ignore=True)
+                raise InputError("usage", f"all that is in {ref} is ignored", hint)
             with recording.committing():
                 return Resolved(found.root, rules, b"", found.root), worth_telling(found.skipped)
     if isinstance(source, TarFile):
         source, skipped = operations.archives.stored(source, options, work, session.objects)
+    elif options.exclude and source.entry.kind is Kind.DIRECTORY:
+        source = operations.excluding.without_excluded(session, source, options, work)
     if source.entry.kind is not Kind.DIRECTORY:
         raise InputError("not_a_folder", f"{ref} is not a folder", use("cat", "prints a file"))
     return source, skipped
 
 
-def complete(session: Session, ref: StrPath, work: Work) -> Resolved:
+def _project_above(session: Session, folder: bytes) -> bytes | None:
+    project = session.project.folder if session.project else None
+    return project if project and project in paths.parents(folder) else None
+
+
+def complete(session: Session, ref: StrPath, work: Work, *, is_sent: bool = False) -> Resolved:
     """As `stored`, for callers that have no way to report that a live folder was not read in full."""
-    tree, skipped = stored(session, ref, RuleOptions(tracked=True), work)
+    tree, skipped = stored(session, ref, RuleOptions(tracked=True), work, is_sent=is_sent)
     refuse_incomplete(ref, skipped)
     return tree
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Struct, field
@@ -49,7 +50,7 @@ def _readable_by(parse: Callable[[str], object]) -> Callable[[str], str]:
 
 
 Size: TypeAlias = Annotated[str, checked_by(_readable_by(quantities.parse_size))]
-Duration: TypeAlias = Annotated[str, checked_by(_readable_by(quantities.parse_duration))]
+Age: TypeAlias = Annotated[str, checked_by(_readable_by(partial(quantities.parse_duration, needs_unit=True)))]
 Host: TypeAlias = Annotated[str, checked_by(hosts.usual_entry)]
 Range: TypeAlias = Annotated[str, checked_by(hosts.usual_range)]
 Variable: TypeAlias = Annotated[str, checked_by(_variable)]
@@ -104,7 +105,7 @@ class SandboxSettings(Struct, frozen=True):
 
 class CheckpointSettings(Struct, frozen=True):
     max_size: Size = "2G"
-    max_age: Duration = "30d"
+    max_age: Age = "30d"
 
 
 class Settings(Struct, frozen=True):

@@ -16,7 +16,14 @@ from snapstore.errors import InputError, MachineError
 from snapstore.objects.ids import short_digest
 from snapstore.transfer.foreign_packs import LARGEST_RECORD, InvalidDataError
 from snapstore.transfer.remotes import format_1
-from snapstore.transfer.remotes.connection import CATALOG, PACKS, Connection, at_once
+from snapstore.transfer.remotes.connection import (
+    CATALOG,
+    PACKS,
+    Connection,
+    DamagedCatalogError,
+    at_once,
+    not_whole,
+)
 from snapstore.transfer.remotes.records import Change, Head, History, Pack
 from snapstore.transfer.remotes.storage import Fetched
 from snapstore.transfer.sealed import seal, unseal
@@ -56,7 +63,7 @@ class Catalog:
         self._format_1: format_1.Records | None = None
 
     def load(self) -> History:
-        if not self._load_if_present():
+        if not self._exists():
             raise InputError(
                 "not_a_remote", f"nothing has been pushed to {self.connection.url}", "check the URL"
             )
@@ -71,8 +78,10 @@ class Catalog:
 
     def load_to_write(self, work: Work, *, create: bool = False) -> History:
         """Upgrades a remote of format 1."""
-        if not (self._load_if_present() if create else self.load()):
-            self._create()
+        if not (self._exists() if create else self.load()):
+            self.connection.check_conditional_puts()
+            self._put_head(Head())
+            self.load()
         if self._format_1 is not None:
             self.connection.check_conditional_puts()
             self.commit(lambda _: self._format_1.change(None) if self._format_1 else None, work)
@@ -107,6 +116,15 @@ class Catalog:
         """Loads the history again. True if an upgrade or a `gc` explains why something is missing."""
         before = self.history.head.epoch, self.is_format_1
         return (self.load().head.epoch, self.is_format_1) != before
+
+    def check_oldest_pack(self, tree: bytes) -> None:
+        """An expiry rule takes that one first. Listing them all would cost more than most pushes."""
+        try:
+            for pack in self.packs_of(tree)[-1:]:
+                self.connection.read_pack(pack, max(0, pack.size - 1), max(1, pack.size))
+        except InvalidDataError as error:
+            if not self.has_moved_packs():
+                raise not_whole([tree], error) from None
 
     def commit(self, make: Callable[[History], Change | None], work: Work) -> bool:
         """Commits what `make` returns for the newest history, and returns whether that was anything.
@@ -152,15 +170,14 @@ class Catalog:
         pause.point("remote.committed")
         return True
 
-    def _create(self) -> None:
-        connection = self.connection
+    def _exists(self) -> bool:
+        if self._load_if_present():
+            return True
         # A new, empty history would let `gc` delete them all.
-        if connection.list(PACKS) and not self._load_if_present():
-            raise InvalidDataError(f"it has packs, and {_MARKER} is missing")
-        if self._marker is None:
-            connection.check_conditional_puts()
-            self._put_head(Head())
-            self.load()
+        in_use = next(filter(self.connection.list, (PACKS, CATALOG)), None)
+        if in_use and not self._load_if_present():
+            raise DamagedCatalogError(f"it has files in {in_use}/, and {_MARKER} is missing")
+        return in_use is not None
 
     def _put_head(self, head: Head) -> bool:
         content = msgspec.json.encode(_Marker(FORMAT, seal(head))) + b"\n"
@@ -174,10 +191,10 @@ class Catalog:
                 # An upgrade deletes the records of format 1, so they count only under the same marker.
                 if self._format_1 is None or (newer := self.connection.get(_MARKER)) == marker:
                     return True
-            except InvalidDataError:
+            except InvalidDataError as error:
                 # `gc` may have deleted a segment.
                 if (newer := self.connection.get(_MARKER)) == marker:
-                    raise
+                    raise DamagedCatalogError(error) from None
             marker = newer
         return False
 

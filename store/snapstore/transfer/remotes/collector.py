@@ -64,8 +64,7 @@ class _Round:
         self._spared = {name for name in large if now - listed[name].time_ns < grace_ns}
         live = LiveObjects(self._connection, start, work)
         choose_undamaged_copies(live.reader, work)
-        for tree in start.trees():
-            live.add(tree)
+        live.add(start.trees())
         self._repacking = Repacking(live)
         pause.point("remote_gc.planned")
 

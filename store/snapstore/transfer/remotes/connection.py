@@ -21,7 +21,8 @@ R = TypeVar("R")
 REQUESTS_AT_ONCE = 6
 PACKS, CATALOG = "packs", "catalog"
 
-_CLOCK = "clock"
+_CLOCK = "snapstore-clock"
+_MOST_TREES_NAMED = 20
 _LARGEST_NOTE = 1 << 20
 
 
@@ -46,13 +47,29 @@ def at_once(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     return results
 
 
+class DamagedCatalogError(InvalidDataError):
+    """No command can read the history, so none can repair it."""
+
+
+def not_whole(trees: list[bytes], cause: InvalidDataError) -> InvalidDataError:
+    """`cause` is that of the first tree."""
+    first, *others = (tree.hex()[:12] for tree in trees[:_MOST_TREES_NAMED])
+    if more := len(trees[_MOST_TREES_NAMED:]):
+        others.append(f"and {more:,} more")
+    also = f"; also damaged: {' '.join(others)}" if others else ""
+    return InvalidDataError(f"the tree {first} is not whole, since {cause}{also}")
+
+
 @contextmanager
 def explaining_damage(url: str) -> Iterator[None]:
     try:
         with os_errors():
             yield
     except InvalidDataError as error:
-        hint = "forget the damaged trees, run `remote gc`, and push them again; or push to another prefix"
+        repair = "forget the damaged trees, run `remote gc`, and push them again"
+        if isinstance(error, DamagedCatalogError):
+            repair = "put that file back from a backup"
+        hint = f"{repair}; or push to another prefix"
         raise DamageError("bad_remote", f"the remote {url} is damaged: {error}", hint) from None
 
 

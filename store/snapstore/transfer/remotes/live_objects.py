@@ -9,7 +9,7 @@ from snapstore.objects.packs import ObjectType
 from snapstore.objects.trees import Kind
 from snapstore.transfer.foreign_packs import InvalidDataError
 from snapstore.transfer.remotes import upload
-from snapstore.transfer.remotes.connection import Connection
+from snapstore.transfer.remotes.connection import Connection, not_whole
 from snapstore.transfer.remotes.pack_reader import PackReader
 from snapstore.transfer.remotes.records import History, Pack
 from snapstore.transfer.validate import checked_chunks
@@ -37,25 +37,32 @@ class LiveObjects:
             work.check_cancelled()
         work.begin("marking")
 
-    def add(self, root: bytes) -> None:
-        """Raises InvalidDataError, which names the tree, if any of it is missing."""
+    def add(self, roots: Iterable[bytes]) -> None:
+        """Raises InvalidDataError, which names the trees, if any part of them is missing."""
+        damaged: dict[bytes, InvalidDataError] = {}
+        for root in roots:
+            try:
+                self._add(root)
+            except InvalidDataError as error:
+                damaged[root] = error
+        if damaged:
+            raise not_whole(list(damaged), next(iter(damaged.values())))
+
+    def _add(self, root: bytes) -> None:
         needs = self.needs
         pending: list[tuple[bytes, list[bytes] | None]] = [(root, None)]
-        try:
-            while pending:
-                id, below = pending.pop()
-                if below is not None:
-                    bits = self._bits_of_chain(id)
-                    for each in set(map(needs.__getitem__, below)):
-                        bits |= each
-                    needs[id] = bits
-                    self._work.advance(1)
-                elif id not in needs:
-                    below = self._below(id)
-                    pending.append((id, below))
-                    pending += ((each, None) for each in below if each not in needs)
-        except InvalidDataError as error:
-            raise InvalidDataError(f"the tree {root.hex()[:12]} is not whole, since {error}") from None
+        while pending:
+            id, below = pending.pop()
+            if below is not None:
+                bits = self._bits_of_chain(id)
+                for each in set(map(needs.__getitem__, below)):
+                    bits |= each
+                needs[id] = bits
+                self._work.advance(1)
+            elif id not in needs:
+                below = self._below(id)
+                pending.append((id, below))
+                pending += ((each, None) for each in below if each not in needs)
 
     def _below(self, id: bytes) -> list[bytes]:
         self.reader.locate([id])
@@ -86,8 +93,7 @@ class LiveObjects:
 
     def size_with(self, roots: Iterable[bytes]) -> int:
         """Adds these trees. Returns about how many bytes all that was added takes, with its deltas' bases."""
-        for root in roots:
-            self.add(root)
+        self.add(roots)
         return int(self._size)
 
 

@@ -13,7 +13,7 @@ from snapstore.objects.trees import Kind, TreeEntry
 from snapstore.transfer.foreign_packs import Arrived, InvalidDataError
 from snapstore.transfer.known_objects import KnownObjects
 from snapstore.transfer.remotes.catalog import Catalog
-from snapstore.transfer.remotes.connection import explaining_damage
+from snapstore.transfer.remotes.connection import explaining_damage, not_whole
 from snapstore.transfer.remotes.pack_reader import PackReader
 from snapstore.transfer.validate import checked_chunks, checked_entries
 
@@ -47,10 +47,10 @@ class RemoteTree:
                     yield arrived
                 if remaining:
                     raise InvalidDataError(f"the object {min(remaining).hex()} cannot be read")
-            except InvalidDataError:
+            except InvalidDataError as error:
                 self._reader = None
                 if not catalog.has_moved_packs():
-                    raise
+                    raise not_whole([self.id], error) from None
 
     def objects(self, ids: Collection[bytes]) -> dict[bytes, tuple[PackedObject, bytes]]:
         with self._reading, explaining_damage(self._catalog.connection.url):

@@ -1,6 +1,7 @@
 """Turns a remote's URL into the storage that it names."""
 
-from urllib.parse import unquote, urlsplit
+import os
+from urllib.parse import quote, unquote, urlsplit
 
 from snapstore.errors import InputError
 from snapstore.transfer.remotes.folder_storage import FolderStorage
@@ -16,12 +17,14 @@ def open_storage(url: str, endpoint: str | None, timeout: float, credentials: Cr
         raise InputError("usage", message, "give the number of seconds that one request may take")
     forms = "a remote is s3://BUCKET/PREFIX or file:///PATH"
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(str(url))
     except ValueError:
         raise InputError("usage", "the remote's address is not a URL", forms) from None
     if "@" in parts.netloc or parts.query or parts.fragment:
         # The URL is not repeated, since it may hold a secret.
         hint = "credentials go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        if parts.scheme == "file":
+            hint = "in a folder's name, write %3F for `?` and %23 for `#`"
         raise InputError("usage", "a remote's URL cannot contain a user, a password, `?` or `#`", hint)
     if parts.scheme == "file" and parts.netloc in ("", "localhost") and parts.path.startswith("/"):
         if credentials is not None:
@@ -34,4 +37,6 @@ def open_storage(url: str, endpoint: str | None, timeout: float, credentials: Cr
         from snapstore.transfer.remotes.s3 import S3Storage
 
         return S3Storage(parts.netloc, parts.path.strip("/"), endpoint, min(timeout, _YEAR), credentials)
-    raise InputError("usage", f"{url} is not a remote", forms)
+    elif not parts.scheme and os.path.isdir(url):
+        forms = f"that folder is file://{quote(os.fsencode(os.path.abspath(url)))}"
+    raise InputError("usage", f"{url} is not a remote's URL", forms)

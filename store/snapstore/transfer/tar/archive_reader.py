@@ -7,6 +7,8 @@ from typing import IO
 
 from snapstore.errors import InputError, os_errors
 from snapstore.objects.trees import Kind
+from snapstore.remedies import use
+from snapstore.transfer import bundles
 from snapstore.transfer.tar import tar_reader
 from snapstore.transfer.tar.member import Files, Member, one_by_one
 
@@ -32,9 +34,13 @@ def _batches(
     file: IO[bytes], name: str, strip_components: int, *, exact: bool, ahead: bool
 ) -> Generator[Member | Files, None, None]:
     """`file` must be seekable, since a zip file lists its members at its end."""
-    head = file.read(len(ZIP_MAGIC[0]))
+    head = file.read(len(bundles.MAGIC))
     file.seek(-len(head), io.SEEK_CUR)
-    if head not in ZIP_MAGIC:
+    if head == bundles.MAGIC:
+        raise InputError(
+            "bad_tar", f"{name} is a bundle, not a tar", use("import_tree", "stores its tree", name)
+        )
+    if not head.startswith(ZIP_MAGIC):
         yield from tar_reader.batches(file, name, strip_components, with_root=exact, ahead=ahead)
         return
     from snapstore.transfer.tar import zip_reader
