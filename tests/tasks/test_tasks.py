@@ -273,15 +273,16 @@ def test_ctrl_c_stops_the_tasks_and_keeps_the_state(host, tmp_path):
 
 
 @pytest.mark.usefixtures("local_provider")
-def test_ctrl_c_keeps_the_sandbox_of_a_task_whose_work_cannot_be_stored(project, host, tmp_path):
+@pytest.mark.parametrize("huge", ["a.big", ".gitignore"])
+def test_ctrl_c_keeps_the_sandbox_of_a_task_whose_work_cannot_be_stored(project, host, tmp_path, huge):
     os.mkfifo(tmp_path / "started")
     write(host, {".gitignore": "*.big\n"})
-    script = f"truncate -s 101M a.big; echo > {tmp_path}/started; sleep 600"
+    script = f"truncate -s 101M {huge}; echo > {tmp_path}/started; sleep 600"
     terminal = on_terminal("tasks", "run", plan(tmp_path, task("a", script)), cwd=host)
     (tmp_path / "started").read_text()
     terminal.sendintr()
     assert finish(terminal)[1] == 130
-    assert (project.run("task-a").info().workspace / "a.big").exists()
+    assert (project.run("task-a").info().workspace / huge).stat().st_size == 101 << 20
 
 
 @pytest.mark.parametrize(

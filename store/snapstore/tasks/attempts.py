@@ -75,9 +75,12 @@ def abandon(session: Session, project: ProjectRef, task: TaskRecord) -> TaskReco
     """Ends an attempt whose command did not finish. What it wrote stays readable in its run."""
     if ref := run_of(session, project, task):
         run = Run(session, ref)
-        has_unstored_work = False
-        with suppress(SnapstoreError):
+        try:
             has_unstored_work = run.stop(release=False, allow_empty=True).needs_sandbox
+        except SnapstoreError as error:
+            info = run.info()
+            has_files = error.kind != "sandbox_gone" and (info.workspace or info.sandbox_id)
+            has_unstored_work = bool(info.command and has_files)
         if not has_unstored_work:
             close(run)
     return save(session, project, as_new(task))
