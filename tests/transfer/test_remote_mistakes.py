@@ -54,7 +54,7 @@ def test_a_pull_names_the_damaged_tree(url, pushed, tmp_path):
 
 
 @pytest.mark.parametrize("damage", [lambda head: head.unlink(), lambda head: head.write_bytes(b"")])
-def test_every_command_tells_of_a_lost_catalog_in_the_same_way(host, folder, url, pushed, damage):
+def test_a_remote_that_has_lost_its_head_is_not_started_afresh(host, folder, url, pushed, damage):
     damage(folder / "snapstore-remote.json")
     commands = ("remote", "ls"), ("remote", "gc"), ("push", ".")
     [said] = {snap(*command, url, cwd=host, code=5).err for command in commands}

@@ -6,6 +6,8 @@ import tarfile
 import pytest
 
 from snapstore import InputError, Store
+from snapstore.history import refs
+from snapstore.operations.snapshots import sources
 from support.files import read, write
 from support.processes import git, snap
 
@@ -44,6 +46,27 @@ def test_what_a_bundle_excludes_is_not_taken_for_deleted(host, far, tmp_path):
     assert read(far.folder) == {"a.key": b"mine", "f": b"2"}
 
 
+def test_a_bundle_says_nothing_of_what_is_in_an_excluded_folder(host, far, tmp_path):
+    write(host, {"f": "", "hidden/merger": "", "hidden/.gitignore": "takeover\n"})
+    (host / "hidden/merger").chmod(0o600)
+    snap("snapshot", cwd=host)
+    snap("export", "@", "--exclude", "hidden", "-o", tmp_path / "tree.bundle", cwd=host)
+    session, id = far._session, far.import_tree(tmp_path / "tree.bundle").id
+    with session.working():
+        notes = session.load_notes(
+            refs.rules_of(session.objects, session.project, sources.locate(session, id))
+        )
+    assert notes.options.exclude == (b"hidden",) and not (notes.private or b"takeover" in notes.to_blob())
+
+
+def test_what_a_tar_of_changes_excludes_is_not_listed_as_deleted(project, host):
+    write(host, {"a.key": "", "gone": ""})
+    project.snapshot(tag="v1")
+    (host / "gone").unlink()
+    project.snapshot()
+    assert project.export("@", since="v1", exclude=["*.key"]).deleted == ("gone",)
+
+
 def test_an_exact_snapshot_refuses_to_exclude(host, tmp_path):
     write(host, {"a.key": "1"})
     snap("snapshot", "--exact", cwd=host)
@@ -65,6 +88,21 @@ def test_a_folder_that_is_sent_follows_the_rules_of_its_project(project, host, f
     snap("snapshot", cwd=host)
     snap("export", "./pkg/app", "--include", ".env", "-o", tmp_path / "app.tar", cwd=host)
     assert sorted(files_in(tmp_path / "app.tar")) == sorted([*own, ".env"])
+
+
+@pytest.mark.parametrize(("rules", "is_recorded"), [(".snapignore", False), (".gitignore", True)])
+def test_the_rules_are_those_of_the_project_that_holds_the_folder(host, tmp_path, rules, is_recorded):
+    write(host, {rules: "*.key\n", "app/a.key": "", "app/f": ""})
+    if is_recorded:
+        snap("snapshot", cwd=host)
+    snap("export", host / "app", "-o", "app.tar", cwd=write(tmp_path / "elsewhere", {}))
+    assert list(files_in(tmp_path / "elsewhere/app.tar")) == ["f"]
+
+
+def test_the_home_folder_lends_no_rules(tmp_path):
+    home = write(tmp_path / "home", {".gitignore": "*\n!README\n", "app/README": "", "app/f": ""})
+    snap("export", "./app", "-o", tmp_path / "app.tar", cwd=home)
+    assert sorted(files_in(tmp_path / "app.tar")) == ["README", "f"]
 
 
 def test_an_ignored_folder_is_sent_if_it_is_named_unless_all_of_it_is_ignored(project, host, tmp_path):

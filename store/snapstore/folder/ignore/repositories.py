@@ -69,7 +69,7 @@ def _files_above(root: bytes, top: bytes | None, name: bytes) -> Iterator[OuterF
         if name == SNAPIGNORE:
             mistakes.check_snapignore(top, text, is_link=os.path.islink(path))
         if text:
-            yield OuterFile(path, prefix, text)
+            yield OuterFile(path, prefix, text, is_snapignore=name == SNAPIGNORE)
         top = os.path.join(top, prefix.partition(b"/")[0])
 
 

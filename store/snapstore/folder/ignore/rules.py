@@ -17,12 +17,13 @@ CURSORIGNORE = b".cursorignore"
 _CACHE_VERSION = 5
 
 
-class OuterFile(Struct, frozen=True):
+class OuterFile(Struct, frozen=True, omit_defaults=True):
     """An ignore file from outside a folder. `prefix` is that folder's path as the patterns see it."""
 
     source: bytes
     prefix: bytes
     text: bytes
+    is_snapignore: bool = False
 
 
 class FolderRules(Struct, frozen=True, omit_defaults=True):
@@ -151,7 +152,7 @@ class Scope(Struct):
         if rules.repository is not None:
             git, ignore_case = [], rules.ignore_case
             for file in rules.repository:
-                if paths.split(file.source)[1] == SNAPIGNORE:
+                if file.is_snapignore:
                     snap = [_Layer(PatternList(file.source, own_lines(file.text)), skip, file.prefix), *snap]
                 else:
                     patterns = PatternList(file.source, lines_of(file.text), ignore_case)

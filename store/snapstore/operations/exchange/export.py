@@ -17,7 +17,7 @@ from snapstore.objects.exact import ExactReader, Stat
 from snapstore.objects.ids import blob_id
 from snapstore.objects.trees import Kind
 from snapstore.operations.exchange import descriptions
-from snapstore.operations.snapshots import private_bits, sources
+from snapstore.operations.snapshots import excluding, private_bits, sources
 from snapstore.remedies import use_option
 from snapstore.results.entries import Skipped, public_skipped
 from snapstore.session import Session, StrPath
@@ -58,6 +58,9 @@ class Export:
         self._session = session
         self._is_bundle = kind == "bundle"
         earlier = None if since is None else sources.complete(session, since, work, is_sent=True)
+        if earlier and rules.exclude and not (self._is_bundle or earlier.exact):
+            # Otherwise the receiver would be told to delete what is only excluded.
+            earlier = excluding.without_excluded(session, earlier, rules, work)
         if earlier and tree.exact and not self._is_bundle:
             message = "a tar cannot hold only the changes to an exact snapshot"
             raise InputError("usage", message, "export it whole", use_option("can", format="bundle"))

@@ -4,18 +4,19 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import filterfalse
 from typing import TYPE_CHECKING
 
 from blake3 import blake3
 from msgspec.structs import replace
 
 from snapstore import operations
-from snapstore.compare.skipped import SkippedPath, worth_telling
+from snapstore.compare.skipped import SkippedPath, SkipReason, worth_telling
 from snapstore.errors import DamageError, InputError, MachineError
-from snapstore.folder.ignore.rules import RuleOptions
+from snapstore.folder.ignore.rules import SNAPIGNORE, RuleOptions
 from snapstore.folder.roots import open_root
 from snapstore.folder.scan.request import Scan, ScanRequest
-from snapstore.history import refs
+from snapstore.history import projects, refs
 from snapstore.history.refs import Resolved
 from snapstore.objects import exact, paths, reachable, trees
 from snapstore.objects.blobs import BlobReader
@@ -122,10 +123,11 @@ def stored(
     skipped: tuple[SkippedPath, ...] = ()
     if isinstance(source, bytes):
         project = _project_above(session, source) if is_sent else None
-        with session.recording(ScanRequest(source, options, project=project), work) as recording:
+        request = ScanRequest(source, options, list_ignored=project is not None, project=project)
+        with session.recording(request, work) as recording:
             found, rules = recording.scan, recording.store_notes()
-            if project and not found.root.entries_below and os.listdir(source):
-                hint = use("export", "takes it regardless", os.fspath(ref), no_ignore=True)
+            if not found.root.entries_below and any(i.reason is SkipReason.IGNORED for i in found.skipped):
+                hint = use("export", "takes it regardless, and its tar can be pushed", no_ignore=True)
                 raise InputError("usage", f"all that is in {ref} is ignored", hint)
             with recording.committing():
                 return Resolved(found.root, rules, b"", found.root), worth_telling(found.skipped)
@@ -139,8 +141,17 @@ def stored(
 
 
 def _project_above(session: Session, folder: bytes) -> bytes | None:
-    project = session.project.folder if session.project else None
-    return project if project and project in paths.parents(folder) else None
+    """The known one, or else the outermost folder that is the present project or has a `.snapignore`."""
+    present = session.project.folder if session.project else None
+    if folder == present:
+        return None
+    with session.objects.database.reading() as transaction:
+        if (known := projects.nearest_project(transaction, folder, None).folder) in paths.parents(folder):
+            return known
+    for above in filterfalse(projects.is_too_wide, sorted(paths.parents(folder))):
+        if above == present or os.path.lexists(os.path.join(above, SNAPIGNORE)):
+            return above
+    return None
 
 
 def complete(session: Session, ref: StrPath, work: Work, *, is_sent: bool = False) -> Resolved:
