@@ -149,7 +149,8 @@ TOOLCHAINS = {
         _PYTHON
         | {
             "Pipfile": f'[[source]]\nname = "near"\nurl = "{URL}/python"\nverify_ssl = false\n'
-            '[packages]\nleft = "*"\n'
+            '[packages]\nleft = "*"\n',
+            ".gitignore": ".venv\n",
         },
         "pipenv install",
         "pipenv run python check.py",

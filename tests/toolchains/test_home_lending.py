@@ -166,9 +166,13 @@ def make_poetry_environment(home, project):
     return venv
 
 
-def test_the_projects_own_environment_is_lent_and_leads_to_the_workspace(runner, home, host):
+@pytest.mark.parametrize("rule", [None, ".venv", ".venv/"])
+def test_the_projects_own_environment_is_lent_and_leads_to_the_workspace(runner, home, host, rule):
+    """With a rule, the project also has a `.venv` file that names the environment."""
     write(host, {"pyproject.toml": "", "src/app.py": "print('old')"})
     venv, other = make_poetry_environment(home, host), make_poetry_environment(home, home / "other")
+    if rule:
+        write(host, {".venv": f"{venv}\n", ".gitignore": rule})
     before = contents(home)
     place = venv if runner.provider == "bwrap" else ".venv"
     edit = f"echo \"print('new')\" > src/app.py; touch {place}/added; {place}/bin/python -Bc 'import app'"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from itertools import islice
 
+from snapstore.folder.ignore.rule_files import read_outside_file
 from snapstore.objects import paths
 
 _PACKAGE_FOLDERS = frozenset(
@@ -100,6 +101,13 @@ def is_output(path: bytes, size_if_executable: int = 0) -> bool:
 def is_environment(folder: bytes) -> bool:
     """A virtualenv or a conda environment, whatever its name."""
     return _has_any(folder, _ENVIRONMENT_MARKS)
+
+
+def redirected_environment(path: bytes) -> bytes | None:
+    """The real path of the environment that a `.venv` file names by its absolute path, as Pipenv's does."""
+    named = read_outside_file(path, follow_link=False).rstrip(b"\r\n")
+    is_path = os.path.isabs(named) and os.path.isdir(named)
+    return os.path.realpath(named) if is_path and is_environment(named) else None
 
 
 def is_installed(folder: bytes) -> bool:

@@ -111,8 +111,10 @@ def _with_environments(folder: bytes, ignored: IgnoredPaths, loan: Loan) -> Loan
     for each in (each for each in inventory.environments if is_within(each.made_for, os.fsdecode(folder))):
         below, real = os.fsencode(each.made_for)[len(folder) + 1 :], os.fsencode(os.path.realpath(each.path))
         path = paths.join(below, b".venv")
-        is_free = not (os.path.lexists(os.path.join(folder, path)) or ignored.is_in_base(path))
-        if is_free and ignored.is_in_base(below) and dependencies.is_environment(real):
+        on_disk = os.path.join(folder, path)
+        is_free = not os.path.lexists(on_disk) or dependencies.redirected_environment(on_disk) == real
+        has_place = is_free and ignored.is_in_base(below) and not ignored.is_in_base(path)
+        if has_place and dependencies.is_environment(real):
             targets.setdefault(path, real)
     return loan._replace(paths=outermost([*loan.paths, *targets]), link_targets=targets)
 

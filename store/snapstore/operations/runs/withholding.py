@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from snapstore.compare.skipped import SkippedOnDisk, SkipReason
 from snapstore.errors import InputError, os_errors
-from snapstore.folder import monorepos
+from snapstore.folder import dependencies, monorepos
 from snapstore.folder.ignore import mistakes
 from snapstore.folder.ignore.hidden import HiddenRules, lines_below
 from snapstore.folder.ignore.rule_files import read_rule_file
@@ -140,6 +140,11 @@ def _dependency_links(project: ProjectRef, start: "Start", outward: Collection[b
             target = os.path.relpath(os.path.realpath(os.path.join(project.folder, link)), project.folder)
             if link in outward or not trees.find(read, root, target):
                 yield link
+    # A `.venv` file leads to the original environment as a link would.
+    if (entry := trees.find(read, root, b".venv")) and entry.kind is Kind.FILE:
+        environment = dependencies.redirected_environment(os.path.join(project.folder, b".venv"))
+        if environment and project.folder not in paths.parents(environment):
+            yield b".venv"
 
 
 def _is_sent(included: RuleBook, is_tracked: Callable[[bytes, bool], bool], path: bytes) -> bool:
