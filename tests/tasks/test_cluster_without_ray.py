@@ -307,5 +307,5 @@ def test_the_command_that_a_node_names_reaches_the_kept_work(on_node, copy):
     outcome = on_node("echo mine > work; truncate -s 200M .gitignore", copy=copy)
     on_node("true", number=2)
     assert ".gitignore" in outcome.failure[1]
-    again = snap(*shlex.split(outcome.way_to_rest)[1:], "--no-ignore", "--exclude", ".gitignore", "--json")
+    again = snap(*shlex.split(outcome.out_command)[1:], "--no-ignore", "--exclude", ".gitignore", "--json")
     assert [(each["path"], each["status"]) for each in again.json["changes"]] == [("work", "added")]

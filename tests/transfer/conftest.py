@@ -3,8 +3,21 @@ import threading
 
 import pytest
 
+from snapstore import Store
 from snapstore_bench import s3_server
 from support import needs
+from support.files import write
+
+
+@pytest.fixture
+def other(tmp_path):
+    with Store.open(tmp_path / "other-store") as opened:
+        yield opened
+
+
+@pytest.fixture
+def far(other, tmp_path):
+    return other.project(write(tmp_path / "far", {}))
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ import pytest
 import zstandard
 from msgspec import msgpack
 
-from snapstore import ConflictError, DamageError, InputError, MachineError, Store
+from snapstore import ConflictError, DamageError, InputError, MachineError
 from snapstore.objects.ids import short_digest
 from snapstore.operations.exchange import descriptions
 from snapstore.transfer.remotes import catalog, upload
@@ -33,17 +33,6 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 @pytest.fixture
 def folder_url(tmp_path):
     return f"file://{tmp_path}/remote"
-
-
-@pytest.fixture
-def other(tmp_path):
-    with Store.open(tmp_path / "other-store") as opened:
-        yield opened
-
-
-@pytest.fixture
-def far(other, tmp_path):
-    return other.project(write(tmp_path / "far", {}))
 
 
 def bits(path):

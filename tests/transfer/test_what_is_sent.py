@@ -5,17 +5,11 @@ import tarfile
 
 import pytest
 
-from snapstore import InputError, Store
+from snapstore import InputError
 from snapstore.history import refs
 from snapstore.operations.snapshots import sources
 from support.files import read, write
 from support.processes import git, snap
-
-
-@pytest.fixture
-def far(tmp_path):
-    with Store.open(tmp_path / "other-store") as other:
-        yield other.project(write(tmp_path / "far", {}))
 
 
 def files_in(tar):

@@ -83,9 +83,9 @@ class ClusterAttempt(Attempt):
                 outcome = self._try_nodes(ref, self._order(ref, source, portable, launch, labels), log)
         self.task = replace(self.task, notices=self.task.notices + attempts.storable(outcome.notices))
         failure = None
-        if outcome.way_to_rest:
+        if outcome.out_command:
             kind, cause = outcome.failure or ("incomplete", "some of its files could not be copied out")
-            failure = kind, f"{printable_sentence(cause)}; {self._where_kept(ref, outcome.way_to_rest)}"
+            failure = kind, f"{printable_sentence(cause)}; {self._where_kept(ref, outcome.out_command)}"
         elif outcome.is_empty:
             failure = "empty_result", "it deleted every path that it started with; `allow_empty` accepts that"
         self._note_end(outcome.ended, timeout if outcome.is_timed_out else None, failure)
@@ -235,9 +235,9 @@ class ClusterAttempt(Attempt):
                 raise _TryLostError(None, "its result was forgotten on the remote", error.kind) from None
             pause.point("task.pulled")
             result = replace(outcome.result, parent=run.latest.number, rules=run.start.rules)
-            if outcome.way_to_rest:
+            if outcome.out_command:
                 # No flag here can stage what is on the node, so the run says where that is instead.
-                kept = SkippedPath(b".", SkipReason.UNREADABLE, self._where_kept(ref, outcome.way_to_rest))
+                kept = SkippedPath(b".", SkipReason.UNREADABLE, self._where_kept(ref, outcome.out_command))
                 others = (item for item in result.skipped if item.reason is not SkipReason.NOT_STORED)
                 result = replace(result, skipped=[kept, *others])
             with session.objects.database.writing() as transaction:

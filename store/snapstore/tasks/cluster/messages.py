@@ -71,7 +71,7 @@ class Outcome(NamedTuple):
     notices: tuple[Notice, ...]
     is_empty: bool
     """It has deleted every path, and the task does not allow that."""
-    way_to_rest: str | None
+    out_command: str | None
     """If work could not be copied out: the command that tries again on the node, which keeps it."""
     failure: tuple[str, str] | None
     """The kind and message of an error that stopped the copy-out."""

@@ -135,16 +135,17 @@ def _execute(
     except InputError as error:
         is_empty, is_kept, failure = False, True, (error.kind, error.message)
     run, remote = session.load_history(ref), transport.remote_at(session, order.remote)
-    result, way_to_rest = Result("workspace", order.tree) if failure else run.latest, None
+    result = Result("workspace", order.tree) if failure else run.latest
     for tree in transport.new_trees(result, order.tree):
         base = order.tree if tree == result.tree else None
         transport.send(session, remote, tree, order.labels, base=base, cancel=is_lost)
+    out_command = None
     if is_kept:
         node_cache.keep(session, order)
         place = ["--store", session.objects.layout.root, "-C", os.fsdecode(ref.project.folder)]
-        way_to_rest = shlex.join(["snap", *place, "out", ref.name])
+        out_command = shlex.join(["snap", *place, "out", ref.name])
     provider, command = run.record.provider, run.record.command
-    return Outcome(ended, is_timed_out, provider, command, result, notices, is_empty, way_to_rest, failure)
+    return Outcome(ended, is_timed_out, provider, command, result, notices, is_empty, out_command, failure)
 
 
 def _copy_out(session: Session, ref: RunRef, allow_empty: bool) -> tuple[CopyOut, bool]:
